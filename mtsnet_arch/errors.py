@@ -1,0 +1,31 @@
+"""The error for input that the user can mend, and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A setting or a file is wrong. Commands print the message with no traceback."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid word, or all of them when none is near."""
+    choices = sorted(choices)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(map(repr, choices))}."
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"{name} cannot be {value!r}. {suggest(str(value), choices)}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f'{error.name} is not installed. In the checkout, run: pip install ".[{extra}]"') from error

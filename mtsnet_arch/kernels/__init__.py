@@ -1,0 +1,12 @@
+"""Fused kernels for the three operations, one package per device family.
+
+A family has a module named after each operation of `mtsnet_arch.ops.definitions`, with
+
+    forward(precision, *tensors) -> Tensor
+    backward(precision, grad, *tensors) -> one gradient per tensor, None where the tensor is None
+
+`tensors` are the definition's arguments, already checked, with any strides. `precision` is the
+dtype that products may be rounded to. Results are fresh tensors; the caller casts them.
+"""
+
+NORM_EPSILON = 1e-6

@@ -1,0 +1,100 @@
+"""Laying out the gate's and the feed-forward's arguments for the kernels that they share."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mtsnet_arch.kernels.cpu.gating_tiles import Job, backward_worker, forward_worker
+from mtsnet_arch.kernels.cpu.launch import (
+    Floats,
+    PartialSums,
+    address,
+    allocate,
+    count_workers,
+    floats,
+    launch,
+    round_up,
+    scratch,
+    spread_stride,
+)
+from mtsnet_arch.kernels.cpu.vectors import LANES
+
+# (most rows, most columns, pairs at a time), by (has a projection, is the backward pass).
+TILING = {(False, False): (16, 64, 8), (True, False): (16, 32, 32), (False, True): (16, 32, 16), (True, True): (16, 32, 32)}
+
+
+def _even_part(size: int, most: int) -> int:
+    return -(-size // -(-size // most))
+
+
+class Gating:
+    """One call. It owns every array whose address the kernel gets."""
+
+    def __init__(self, x: Tensor, expand: Tensor, bias: Tensor, depthwise: Tensor, project: Tensor | None) -> None:
+        self.x, self.depthwise = floats(x), floats(depthwise)
+        self.expand = np.concatenate([floats(expand), floats(bias)[:, None]], 1)
+        self.project = None if project is None else floats(project)
+
+    def forward(self, residual: Floats | None) -> Tensor:
+        y = allocate(*self.x.shape)
+        launch(forward_worker, self._job(y, backward=False)._replace(residual=address(residual)))
+        return torch.from_numpy(y)
+
+    def backward(self, grad: Tensor) -> list[Tensor]:
+        """Gradients of x, expand, bias, depthwise and project (empty for the gate)."""
+        grad_y, grad_x = floats(grad), torch.from_numpy(allocate(*self.x.shape)).zero_()
+        job = self._job(grad_y, backward=True)
+        shapes = [self.expand.shape, self.depthwise.shape, (0,) if self.project is None else self.project.shape]
+        sums = PartialSums(job.workers, shapes)
+        outputs = dict(zip(("grad_expand", "grad_depthwise", "grad_project"), map(address, sums.arrays), strict=True))
+        for parity in (0, 1):
+            launch(
+                backward_worker,
+                job._replace(grad_x=address(grad_x.numpy()), grads_stride=sums.stride, parity=parity, **outputs),
+            )
+        expand, depthwise, project = sums.total()
+        return [grad_x, *(torch.from_numpy(a.copy()) for a in (expand[:, :-1], expand[:, -1], depthwise, project))]
+
+    def _job(self, y: Floats, backward: bool) -> Job:
+        batch, channels, height, width = self.x.shape
+        pairs = channels if self.project is None else self.project.shape[1]
+        groups = channels // (self.expand.shape[1] - 1)
+        most_rows, most_columns, chunk = TILING[self.project is not None, backward]
+        rows, columns = _even_part(height, most_rows), round_up(_even_part(width, most_columns), LANES)
+        strips = -(-height // rows)
+        workers = count_workers(batch * (-(-strips // 2) if backward else strips * -(-width // columns)))
+        haloed_stride, plane_stride = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)
+        buffers = {
+            "source": (channels + groups) * haloed_stride,
+            "inverse_spreads": haloed_stride,
+            "expanded": 2 * chunk * haloed_stride,
+            "products": chunk * plane_stride,
+            "tile": channels * plane_stride,
+        }
+        if backward:
+            buffers |= {
+                "grad_source": buffers["source"],
+                "grad_products": buffers["products"],
+                "grad_sides": 2 * haloed_stride + 3 * (columns + LANES),
+            }
+        return Job(
+            workers=workers,
+            x=address(self.x),
+            y=address(y),
+            expand=address(self.expand),
+            depthwise=address(self.depthwise),
+            project=address(self.project),
+            batch=batch,
+            channels=channels,
+            height=height,
+            width=width,
+            heads=len(self.expand) // (2 * pairs),
+            pairs=pairs,
+            groups=groups,
+            tile_rows=rows,
+            tile_columns=columns,
+            chunk=chunk,
+            haloed_stride=haloed_stride,
+            plane_stride=plane_stride,
+            **scratch(workers, buffers),
+        )

@@ -1,0 +1,165 @@
+"""Explicit SIMD for Numba: a vector of float32 lanes, as wide as the target processor's.
+
+Kernels address memory with plain integers that count floats (the byte address over four), so
+`base + row * pitch` needs no array objects and compiles to bare pointer arithmetic.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+_triple, TARGET_NAME, _features = cpu_target.target_context.codegen().magic_tuple()
+_is_arm = _triple.startswith(("aarch64", "arm64"))
+LANES = 16 if "+avx512f" in _features else 4 if _is_arm else 8
+REGISTERS = 32 if LANES == 16 or _is_arm else 16
+
+FLOAT = ir.FloatType()
+VECTOR = ir.VectorType(FLOAT, LANES)
+INDICES = ir.VectorType(cgutils.int32_t, LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(f"float32x{LANES}")
+
+
+@register_model(VectorType)
+class VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, VECTOR)
+
+
+vector, integer = VectorType(), types.intp
+
+
+def emit_pointer(builder: Any, address: Any, element: Any = FLOAT) -> Any:
+    return builder.inttoptr(builder.shl(address, cgutils.intp_t(2)), element.as_pointer())
+
+
+def emit_splat(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(one, one, INDICES(None))
+
+
+def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def emit_fma(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    return emit_call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, first, second, addend)
+
+
+def _emit_mask(builder: Any, start: Any, stop: Any) -> Any:
+    start, stop = (emit_splat(builder, builder.trunc(bound, cgutils.int32_t)) for bound in (start, stop))
+    lanes = INDICES(list(range(LANES)))
+    return builder.and_(builder.icmp_signed(">=", lanes, start), builder.icmp_signed("<", lanes, stop))
+
+
+def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *arguments)` into a function that compiled code can call."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+            values = cgutils.unpack_tuple(builder, arguments[0])
+            result = emit(builder, *values)
+            return context.get_dummy_value() if signature.return_type == types.none else result
+
+        def typer(_: Any, *arguments: Any) -> Any:
+            return signature.return_type(types.StarArgTuple.from_types(signature.args)), generate
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return decorate
+
+
+@instruction(vector(integer))
+def load(builder: Any, address: Any) -> Any:
+    return builder.load(emit_pointer(builder, address, VECTOR), align=4)
+
+
+@instruction(types.none(integer, vector))
+def store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, emit_pointer(builder, address, VECTOR), align=4)
+
+
+@instruction(vector(integer, integer, integer))
+def load_lanes(builder: Any, address: Any, start: Any, stop: Any) -> Any:
+    """Lanes outside [start, stop) are zero, and their memory is not touched."""
+    arguments = emit_pointer(builder, address, VECTOR), cgutils.int32_t(4), _emit_mask(builder, start, stop)
+    return emit_call(builder, f"llvm.masked.load.v{LANES}f32.p0", VECTOR, *arguments, VECTOR(None))
+
+
+@instruction(types.none(integer, vector, integer, integer))
+def store_lanes(builder: Any, address: Any, value: Any, start: Any, stop: Any) -> None:
+    arguments = emit_pointer(builder, address, VECTOR), cgutils.int32_t(4), _emit_mask(builder, start, stop)
+    emit_call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, *arguments)
+
+
+@instruction(vector(integer, integer))
+def ones_in_lanes(builder: Any, start: Any, stop: Any) -> Any:
+    return builder.uitofp(_emit_mask(builder, start, stop), VECTOR)
+
+
+@instruction(types.none(integer))
+def prefetch(builder: Any, address: Any) -> None:
+    read, into_second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), emit_pointer(builder, address), read, into_second_level, data)
+
+
+@instruction(vector(types.float32))
+def splat(builder: Any, value: Any) -> Any:
+    return emit_splat(builder, value)
+
+
+@instruction(vector(integer))
+def load_splat(builder: Any, address: Any) -> Any:
+    return emit_splat(builder, builder.load(emit_pointer(builder, address)))
+
+
+@instruction(vector(vector, vector, vector))
+def fma(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    return emit_fma(builder, first, second, addend)
+
+
+@instruction(vector(vector))
+def rsqrt(builder: Any, value: Any) -> Any:
+    return builder.fdiv(VECTOR([1.0] * LANES), emit_call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, value))
+
+
+@instruction(types.none(integer, vector))
+def add_lane_sum(builder: Any, address: Any, value: Any) -> None:
+    """Add the sum of the lanes to the one float at `address`."""
+    (sums,) = emit_lane_sums(builder, [value])
+    pointer = emit_pointer(builder, address)
+    builder.store(builder.fadd(builder.load(pointer), sums), pointer)
+
+
+def emit_lane_sums(builder: Any, values: list[Any]) -> list[Any]:
+    """The sum over lanes of each vector, by a tree of shuffles that they share."""
+    count = len(values)
+    evens, odds = (INDICES(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    for _ in range(LANES.bit_length() - 1):
+        pairs = zip(values[::2], [*values[1::2], VECTOR(None)], strict=False)
+        values = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds))) for pair in pairs]
+    return [builder.extract_element(values[i // LANES], cgutils.int32_t(i % LANES)) for i in range(count)]
+
+
+def _overload_arithmetic(operation: Any, opcode: str) -> None:
+    emit = instruction(vector(vector, vector))(lambda builder, left, right: getattr(builder, opcode)(left, right))
+
+    @overload(operation)
+    def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        return (lambda left, right: emit(left, right)) if left == right == vector else None
+
+
+_overload_arithmetic(operator.add, "fadd")
+_overload_arithmetic(operator.sub, "fsub")
+_overload_arithmetic(operator.mul, "fmul")

@@ -1,0 +1,6 @@
+"""Whole networks. They take [B, C, H, W] of any size, with values in [0, 1]."""
+
+from mtsnet_arch.networks.mtsnet import MTSNet
+from mtsnet_arch.networks.vanilla import VanillaCNN, VanillaMTSNet
+
+__all__ = ["MTSNet", "VanillaCNN", "VanillaMTSNet"]

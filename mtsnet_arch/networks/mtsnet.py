@@ -1,0 +1,150 @@
+"""MTSNet, in SwinIR's vocabulary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mtsnet_arch import ops
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.layers import MTS, MTSBlock
+from mtsnet_arch.layers.base import Device, count_list, require_counts, require_positive
+from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs
+from mtsnet_arch.layers.convolution import conv3x3, convolution_macs, residual_convolution
+from mtsnet_arch.layers.mts import Windows, parse_windows
+from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
+from mtsnet_arch.networks.swinir_keys import drop_swinir_keys
+from mtsnet_arch.networks.upsamplers import build_upsampler
+
+RGB_MEAN = (0.4488, 0.4371, 0.4040)
+
+
+class Stem(nn.Module):
+    """Eq. 10: an MTS layer beside a 3x3 convolution, merged by a 1x1 convolution."""
+
+    def __init__(self, in_channels: int, channels: int, windows: Windows, terms: int, backend: str, **factory: Any):
+        super().__init__()
+        self.mts = MTS(in_channels, channels, windows, terms, backend=backend, **factory)
+        self.conv = conv3x3(in_channels, channels, bias=False, **factory)
+        self.merge = nn.Conv2d(2 * channels, channels, 1, bias=False, **factory)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Everything here is linear, so the merge folds into the weights of both branches.
+        from_mts, from_conv = self.merge.weight.flatten(1).chunk(2, 1)
+        scales = [(height, width, channels @ from_mts.T) for height, width, channels in self.mts.scales()]
+        kernel = (from_conv @ self.conv.weight.flatten(1)).view(self.conv.weight.shape)
+        return F.conv2d(x, kernel, padding=1).add_(self.mts.apply_scales(x, scales))
+
+    def count_macs(self, height: int, width: int) -> int:
+        return self.mts.count_macs(height, width) + convolution_macs(self, height, width)
+
+
+class MTSNet(nn.Module):
+    """Eq. 9 to 13: a stem, MTS blocks, and a convolution whose output is added to the image.
+
+    With an upsampler it follows SwinIR instead: the blocks' output passes one more convolution, is
+    added to the stem's, and is upsampled. The defaults are the paper's one-block network.
+
+    Args:
+        embed_dim: C, the width.
+        depths: the number of layers in each block.
+        num_heads: H, one number or one per block. It must divide `embed_dim`.
+        mlp_ratio: the feed-forward's expansion.
+        in_chans: channels of the image.
+        upscale, upsampler: "pixelshuffle", "pixelshuffledirect" or "nearest+conv"; none for restoration.
+        img_range: the image is multiplied by it on the way in, and divided on the way out.
+        stem_window_sizes, stem_terms: of the stem's MTS layer.
+        resi_connection, use_checkpoint, window_sizes, num_terms, num_groups, backend: as in `MTSBlock`.
+        swinir_keys: SwinIR's attention and dropout settings, which are accepted and have no effect.
+
+    Example:
+        >>> MTSNet()(torch.rand(1, 3, 50, 70)).shape
+        torch.Size([1, 3, 50, 70])
+    """
+
+    mean: Tensor
+    img_range: Tensor
+
+    def __init__(
+        self,
+        embed_dim: int = 56,
+        depths: Sequence[int] = (4,),
+        num_heads: int | Sequence[int] = 4,
+        mlp_ratio: float = 2.2,
+        in_chans: int = 3,
+        upscale: int = 1,
+        upsampler: str | None = "",
+        resi_connection: str = "1conv",
+        img_range: float = 1.0,
+        use_checkpoint: bool = False,
+        window_sizes: Sequence[Windows] | Sequence[int] = DEFAULT_WINDOW_SCHEDULE,
+        num_terms: int = 3,
+        num_groups: int | None = None,
+        stem_window_sizes: Windows = (8, 16, 32, 64),
+        stem_terms: int = 9,
+        *,
+        backend: str = "auto",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        **swinir_keys: Any,
+    ) -> None:
+        super().__init__()
+        require_counts(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, stem_terms=stem_terms)
+        require_positive(img_range=img_range)
+        depths = count_list("depths", depths)
+        heads = count_list("num_heads", num_heads if isinstance(num_heads, Sequence) else [num_heads] * len(depths))
+        if len(heads) < len(depths):  # SwinIR ignores spare entries, so its files may have them
+            raise InputError(f"num_heads has {len(heads)} entries, but depths has {len(depths)} blocks")
+        if upscale > 1 and not upsampler:
+            raise InputError(f"upscale {upscale} needs an upsampler, such as 'pixelshuffle'")
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+        self.in_chans, self.upscale = in_chans, upscale
+        mean = RGB_MEAN if in_chans == 3 else (0.0,) * in_chans
+        self.register_buffer("mean", torch.tensor(mean, **factory).view(1, -1, 1, 1))
+        self.register_buffer("img_range", torch.tensor(float(img_range), **factory))
+
+        stem_windows = parse_windows("stem_window_sizes", stem_window_sizes)
+        self.stem = Stem(in_chans, embed_dim, stem_windows, stem_terms, backend, **factory)
+        blocks = [
+            MTSBlock(
+                embed_dim,
+                depth,
+                window_sizes,
+                num_terms,
+                heads[index],
+                mlp_ratio,
+                residual_scale=0.1**index,
+                num_groups=num_groups,
+                resi_connection=resi_connection,
+                use_checkpoint=use_checkpoint,
+                backend=backend,
+                **factory,
+            )
+            for index, depth in enumerate(depths)
+        ]
+        self.blocks = nn.Sequential(*blocks)
+        self.after_blocks = residual_convolution(embed_dim, resi_connection, **factory) if upsampler else None
+        self.head = (
+            build_upsampler(upsampler, int(upscale), embed_dim, in_chans, **factory)
+            if upsampler
+            else conv3x3(embed_dim, in_chans, **factory)
+        )
+        self.size_multiple = common_multiple([self.stem.mts.size_multiple, *(block.size_multiple for block in blocks)])
+        drop_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
+
+    def forward(self, image: Tensor) -> Tensor:
+        ops.check_image(image, self.in_chans)
+        size = image.shape[2] * self.upscale, image.shape[3] * self.upscale
+        shallow = self.stem(((pad_reflect(image, self.size_multiple) - self.mean) * self.img_range).contiguous())
+        deep = self.blocks(shallow)
+        if self.after_blocks is None:
+            return image + crop(self.head(deep), *size).to(image.dtype) / self.img_range
+        return self.mean + crop(self.head(self.after_blocks(deep) + shallow), *size).to(image.dtype) / self.img_range
+
+    def count_macs(self, height: int, width: int) -> int:
+        """Multiply-accumulates for one image, as the equations have them, padding included."""
+        size = padded_size(height, width, self.size_multiple)
+        convolutions = [part for part in (self.after_blocks, self.head) if part is not None]
+        return total_macs([self.stem, *self.blocks], *size) + sum(convolution_macs(c, *size) for c in convolutions)

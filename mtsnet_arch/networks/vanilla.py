@@ -1,0 +1,100 @@
+"""Figure 8's plain stacks of MTS layers or convolutions, with ReLUs between them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mtsnet_arch import ops
+from mtsnet_arch.errors import InputError, require_choice
+from mtsnet_arch.layers import MTS
+from mtsnet_arch.layers.base import Device, require_counts
+from mtsnet_arch.layers.convolution import conv3x3, convolution_macs
+from mtsnet_arch.layers.mts import Windows
+from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
+
+
+class _Stack(nn.Module):
+    global_residual: Tensor
+    upscale = 1
+
+    def __init__(self, layers: list[nn.Module], in_chans: int, size_multiple: Size, global_residual: bool) -> None:
+        super().__init__()
+        if not isinstance(global_residual, bool):
+            raise InputError(f"global_residual must be true or false, got {global_residual!r}")
+        self.layers = nn.ModuleList(layers)
+        self.in_chans, self.size_multiple = in_chans, size_multiple
+        self.register_buffer("global_residual", torch.tensor(global_residual, device=next(self.parameters()).device))
+
+    def forward(self, image: Tensor) -> Tensor:
+        ops.check_image(image, self.in_chans)
+        x = pad_reflect(image, self.size_multiple)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x).relu_()
+        return image * self.global_residual + crop(last(x), image.shape[2], image.shape[3])
+
+    def count_macs(self, height: int, width: int) -> int:
+        """Multiply-accumulates for one image."""
+        size = padded_size(height, width, self.size_multiple)
+        in_mts = sum(layer.count_macs(*size) for layer in self.layers if isinstance(layer, MTS))
+        return in_mts + convolution_macs(self, *size)
+
+
+class VanillaMTSNet(_Stack):
+    """An MTS layer to `embed_dim` channels, `num_layers` hidden ones, and a last layer back to the image.
+
+    Args:
+        last_layer: "conv" for a 3x3 convolution, as in the released networks, or "mts".
+        global_residual: add the input to the output.
+        window_sizes, num_terms, backend: as in `MTS`.
+    """
+
+    def __init__(
+        self,
+        embed_dim: int = 48,
+        num_layers: int = 4,
+        in_chans: int = 3,
+        window_sizes: Windows = (8, 16, 32, 64),
+        num_terms: int = 3,
+        last_layer: str = "conv",
+        global_residual: bool = True,
+        *,
+        backend: str = "auto",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        widths = _widths(in_chans, embed_dim, num_layers)
+        require_choice("last_layer", last_layer, ("conv", "mts"))
+        factory: dict[str, Any] = {"device": device, "dtype": dtype}
+
+        def mts(in_channels: int, out_channels: int) -> MTS:
+            return MTS(in_channels, out_channels, window_sizes, num_terms, backend=backend, **factory)
+
+        hidden = [mts(*pair) for pair in widths[:-1]]
+        last = conv3x3(*widths[-1], **factory) if last_layer == "conv" else mts(*widths[-1])
+        super().__init__([*hidden, last], in_chans, hidden[0].size_multiple, global_residual)
+
+
+class VanillaCNN(_Stack):
+    """The same stack with 3x3 convolutions throughout. The released weights have no global residual."""
+
+    def __init__(
+        self,
+        embed_dim: int = 96,
+        num_layers: int = 4,
+        in_chans: int = 3,
+        global_residual: bool = True,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        widths = _widths(in_chans, embed_dim, num_layers)
+        layers: list[nn.Module] = [conv3x3(*pair, device=device, dtype=dtype) for pair in widths]
+        super().__init__(layers, in_chans, (1, 1), global_residual)
+
+
+def _widths(in_chans: int, embed_dim: int, num_layers: int) -> list[tuple[int, int]]:
+    require_counts(in_chans=in_chans, embed_dim=embed_dim)
+    require_counts(0, num_layers=num_layers)
+    return [(in_chans, embed_dim), *[(embed_dim, embed_dim)] * num_layers, (embed_dim, in_chans)]

@@ -1,0 +1,84 @@
+"""The three operations: their shape checks, and the call to a back end. `definitions` gives the arguments."""
+
+import torch
+from torch import Tensor
+
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.ops import definitions
+from mtsnet_arch.ops.backends import choose_backend
+from mtsnet_arch.ops.fused import Fused
+
+
+def tensor_sum(
+    x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, *factors: Tensor, backend: str = "auto"
+) -> Tensor:
+    if not factors or len(factors) % 3:
+        raise InputError(f"factors must come three to a scale, got {len(factors)}")
+    _, channels, out_channels = factors[2].shape
+    check_image(x, channels)
+    if norm_weight is not None or norm_bias is not None:
+        _check_shape("norm_weight", norm_weight, channels)
+        _check_shape("norm_bias", norm_bias, channels)
+    for first in range(0, len(factors), 3):
+        terms = factors[first].shape[0]
+        _check_shape("a channel factor", factors[first + 2], terms, channels, out_channels)
+        for axis in (0, 1):
+            factor, size = factors[first + axis], x.shape[2 + axis]
+            window, out_window = factor.shape[-2:]
+            _check_shape("a spatial factor", factor, terms, window, out_window)
+            if size % window:
+                raise InputError(f"a side of {size} is not a whole number of windows of {window}")
+            if out_window * factors[axis].shape[1] != window * factors[axis].shape[2]:
+                raise InputError("every scale must resize its window by the same factor")
+    return _run(backend, "tensor_sum", x, norm_weight, norm_bias, *factors)
+
+
+def multi_head_gate(
+    x: Tensor, residual: Tensor | None, expand: Tensor, bias: Tensor, depthwise: Tensor, *, backend: str = "auto"
+) -> Tensor:
+    check_image(x)
+    rows, group_width = _check_sides(expand, bias, depthwise)
+    channels = x.shape[1]
+    if channels % group_width or rows % (2 * channels) or rows % (channels // group_width):
+        raise InputError(f"expand of shape {[rows, group_width]} does not suit {channels} channels")
+    if residual is not None:
+        _check_shape("residual", residual, *x.shape)
+    return _run(backend, "multi_head_gate", x, residual, expand, bias, depthwise)
+
+
+def gated_feed_forward(
+    x: Tensor, expand: Tensor, bias: Tensor, depthwise: Tensor, project: Tensor, *, backend: str = "auto"
+) -> Tensor:
+    channels, hidden = project.shape
+    check_image(x, channels)
+    _check_shape("expand", expand, 2 * hidden, channels)
+    _check_sides(expand, bias, depthwise)
+    return _run(backend, "gated_feed_forward", x, expand, bias, depthwise, project)
+
+
+def check_image(x: Tensor, channels: int | None = None) -> None:
+    if x.ndim != 4 or (channels is not None and x.shape[1] != channels):
+        raise InputError(f"expected a tensor of shape [B, {channels or 'C'}, H, W], got {list(x.shape)}")
+    if not x.is_floating_point():
+        raise InputError(f"expected a floating-point tensor, got {x.dtype}")
+
+
+def _check_sides(expand: Tensor, bias: Tensor, depthwise: Tensor) -> tuple[int, int]:
+    rows, group_width = expand.shape
+    _check_shape("bias", bias, rows)
+    _check_shape("depthwise", depthwise, rows, 3, 3)
+    return rows, group_width
+
+
+def _check_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
+    if tensor is None or tensor.shape != shape:
+        raise InputError(f"{name} must have shape {list(shape)}, got {None if tensor is None else list(tensor.shape)}")
+
+
+def _run(requested: str, operation: str, x: Tensor, *others: Tensor | None) -> Tensor:
+    backend = choose_backend(requested, operation, (x, *others)).backend
+    if backend == "torch":
+        return getattr(definitions, operation)(x, *others)
+    device = x.device.type
+    precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    return Fused.apply(backend, operation, precision, x, *others)
