@@ -1,4 +1,4 @@
-"""Fused kernels for the three operations, one package per device family.
+"""Fused kernels for the operations, one package per device family.
 
 A family has a module named after each operation of `mtsnet_arch.ops.definitions`, with
 
@@ -7,6 +7,7 @@ A family has a module named after each operation of `mtsnet_arch.ops.definitions
 
 `tensors` are the definition's arguments, already checked, with any strides. `precision` is the
 dtype that products may be rounded to. Results are fresh tensors; the caller casts them.
+`backward` gets None for a `residual`, whose gradient needs no kernel.
 """
 
 NORM_EPSILON = 1e-6

@@ -18,8 +18,8 @@ AnyModule = TypeVar("AnyModule", bound=nn.Module)
 class FusedLayer(nn.Module):
     """A layer around one operation."""
 
-    def __init__(self, backend: str) -> None:
-        super().__init__()
+    def __init__(self, backend: str, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         require_choice("backend", backend, BACKENDS)
         self.backend = backend
 

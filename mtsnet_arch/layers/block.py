@@ -121,17 +121,17 @@ class MTSBlock(nn.Module):
             for index in range(depth)
         ]
         self.layers = nn.ModuleList(layers)
-        self.conv = residual_convolution(channels, resi_connection, **factory)
+        self.conv = residual_convolution(channels, resi_connection, backend, **factory)
         self.channels, self.use_checkpoint = channels, use_checkpoint
         self.size_multiple = common_multiple(layer.size_multiple for layer in layers)
 
     def forward(self, x: Tensor) -> Tensor:
         ops.check_image(x, self.channels)
-        y = pad_reflect(x, self.size_multiple)
+        y = padded = pad_reflect(x, self.size_multiple)
         for layer in self.layers:
             recompute = self.use_checkpoint and torch.is_grad_enabled()
             y = checkpoint(layer, y, use_reentrant=False, preserve_rng_state=False) if recompute else layer(y)
-        return x + crop(self.conv(y), x.shape[2], x.shape[3])
+        return crop(self.conv(y, padded), x.shape[2], x.shape[3])
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""

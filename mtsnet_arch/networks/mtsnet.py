@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mtsnet_arch import ops
@@ -12,7 +11,7 @@ from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers import MTS, MTSBlock
 from mtsnet_arch.layers.base import Device, count_list, require_counts, require_positive
 from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs
-from mtsnet_arch.layers.convolution import conv3x3, convolution_macs, residual_convolution
+from mtsnet_arch.layers.convolution import Conv3x3, conv3x3, convolution_macs, residual_convolution
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
 from mtsnet_arch.networks.swinir_keys import drop_swinir_keys
@@ -35,7 +34,7 @@ class Stem(nn.Module):
         from_mts, from_conv = self.merge.weight.flatten(1).chunk(2, 1)
         scales = [(height, width, channels @ from_mts.T) for height, width, channels in self.mts.scales()]
         kernel = (from_conv @ self.conv.weight.flatten(1)).view(self.conv.weight.shape)
-        return F.conv2d(x, kernel, padding=1).add_(self.mts.apply_scales(x, scales))
+        return ops.convolve(x, self.mts.apply_scales(x, scales), kernel, None, backend=self.mts.backend)
 
     def count_macs(self, height: int, width: int) -> int:
         return self.mts.count_macs(height, width) + convolution_macs(self, height, width)
@@ -125,11 +124,11 @@ class MTSNet(nn.Module):
             for index, depth in enumerate(depths)
         ]
         self.blocks = nn.Sequential(*blocks)
-        self.after_blocks = residual_convolution(embed_dim, resi_connection, **factory) if upsampler else None
+        self.after_blocks = residual_convolution(embed_dim, resi_connection, backend, **factory) if upsampler else None
         self.head = (
-            build_upsampler(upsampler, int(upscale), embed_dim, in_chans, **factory)
+            build_upsampler(upsampler, int(upscale), embed_dim, in_chans, backend, **factory)
             if upsampler
-            else conv3x3(embed_dim, in_chans, **factory)
+            else Conv3x3(embed_dim, in_chans, backend, **factory)
         )
         self.size_multiple = common_multiple([self.stem.mts.size_multiple, *(block.size_multiple for block in blocks)])
         drop_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
@@ -141,7 +140,7 @@ class MTSNet(nn.Module):
         deep = self.blocks(shallow)
         if self.after_blocks is None:
             return image + crop(self.head(deep), *size).to(image.dtype) / self.img_range
-        return self.mean + crop(self.head(self.after_blocks(deep) + shallow), *size).to(image.dtype) / self.img_range
+        return self.mean + crop(self.head(self.after_blocks(deep, shallow)), *size).to(image.dtype) / self.img_range
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image, as the equations have them, padding included."""

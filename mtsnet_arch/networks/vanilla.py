@@ -9,7 +9,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.base import Device, require_counts
-from mtsnet_arch.layers.convolution import conv3x3, convolution_macs
+from mtsnet_arch.layers.convolution import Conv3x3, conv3x3, convolution_macs
 from mtsnet_arch.layers.mts import Windows
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
 
@@ -72,7 +72,7 @@ class VanillaMTSNet(_Stack):
             return MTS(in_channels, out_channels, window_sizes, num_terms, backend=backend, **factory)
 
         hidden = [mts(*pair) for pair in widths[:-1]]
-        last = conv3x3(*widths[-1], **factory) if last_layer == "conv" else mts(*widths[-1])
+        last = Conv3x3(*widths[-1], backend, **factory) if last_layer == "conv" else mts(*widths[-1])
         super().__init__([*hidden, last], in_chans, hidden[0].size_multiple, global_residual)
 
 

@@ -1,4 +1,4 @@
-"""The three operations: their shape checks, and the call to a back end. `definitions` gives the arguments."""
+"""The operations: their shape checks, and the call to a back end. `definitions` gives the arguments."""
 
 import torch
 from torch import Tensor
@@ -54,6 +54,19 @@ def gated_feed_forward(
     _check_shape("expand", expand, 2 * hidden, channels)
     _check_sides(expand, bias, depthwise)
     return _run(backend, "gated_feed_forward", x, expand, bias, depthwise, project)
+
+
+def convolve(
+    x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None, *, backend: str = "auto"
+) -> Tensor:
+    out_channels, channels = weight.shape[:2]
+    check_image(x, channels)
+    _check_shape("weight", weight, out_channels, channels, 3, 3)
+    if bias is not None:
+        _check_shape("bias", bias, out_channels)
+    if residual is not None:
+        _check_shape("residual", residual, x.shape[0], out_channels, *x.shape[2:])
+    return _run(backend, "convolve", x, residual, weight, bias)
 
 
 def check_image(x: Tensor, channels: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The three operations in plain PyTorch. They run on any device and dtype, and are what is exported."""
+"""The operations in plain PyTorch. They run on any device and dtype, and are what is exported."""
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +39,9 @@ def _one_scale(rows: Tensor, along_height: Tensor, along_width: Tensor, along_ch
     down, across = height // window_height, width // window_width
     out_height, out_width = down * out_window_height, across * out_window_width
 
-    y = _from_left(along_height.permute(2, 0, 1).flatten(0, 1), rows.view(batch * down, window_height, channels * width))
+    y = _from_left(
+        along_height.permute(2, 0, 1).flatten(0, 1), rows.view(batch * down, window_height, channels * width)
+    )
     y = y.view(batch * out_height, terms, channels * across, window_width) @ along_width
     y = _from_left(along_channels.flatten(0, 1).T, y.view(batch * out_height, terms * channels, out_width))
     return y.view(batch, out_height, along_channels.shape[2], out_width)
@@ -84,3 +86,9 @@ def gated_feed_forward(x: Tensor, expand: Tensor, bias: Tensor, depthwise: Tenso
 def _sides(x: Tensor, expand: Tensor, bias: Tensor, depthwise: Tensor) -> Tensor:
     expanded = F.conv2d(x, expand[:, :, None, None], bias, groups=x.shape[1] // expand.shape[1])
     return F.conv2d(expanded, depthwise[:, None], padding=1, groups=depthwise.shape[0])
+
+
+def convolve(x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A 3x3 convolution with zero padding, added to an optional residual. `weight` is [D, C, 3, 3]."""
+    y = F.conv2d(x, weight, bias, padding=1)
+    return y if residual is None else residual + y

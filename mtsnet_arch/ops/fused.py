@@ -25,9 +25,13 @@ def _kernel(backend: str, operation: str) -> ModuleType:
     return import_module(f"{KERNEL_PACKAGES[backend]}.{operation}")
 
 
+def _residual(operation: str, tensors: Arguments) -> Tensor | None:
+    return tensors[1] if operation in ("multi_head_gate", "convolve") else None
+
+
 def _output_dtype(operation: str, precision: torch.dtype, tensors: Any) -> torch.dtype:
     """As the definition under autocast: a residual keeps its own precision."""
-    residual = {"multi_head_gate": tensors[1], "gated_feed_forward": tensors[0]}.get(operation)
+    residual = tensors[0] if operation == "gated_feed_forward" else _residual(operation, tensors)
     return precision if residual is None else torch.promote_types(precision, residual.dtype)
 
 
@@ -53,6 +57,8 @@ def _fake_forward(backend: str, operation: str, precision: torch.dtype, tensors:
         channels = along_channels.shape[2]
         height = height // along_height.shape[1] * along_height.shape[2]
         width = width // along_width.shape[1] * along_width.shape[2]
+    elif operation == "convolve":
+        channels = tensors[2].shape[0]
     return x.new_empty((batch, channels, height, width), dtype=_output_dtype(operation, precision, tensors))
 
 
@@ -83,7 +89,7 @@ class Fused(torch.autograd.Function):
         tensors = list(ctx.saved_tensors)
         if torch.is_grad_enabled():
             return (None, None, None, *_differentiable_grads(operation, grad, tensors))
-        has_residual = operation == "multi_head_gate" and tensors[1] is not None
+        has_residual = _residual(operation, tensors) is not None
         if has_residual:
             tensors[1] = None  # its gradient is `grad` itself, which needs no kernel
         computed = iter(torch.ops.mtsnet.backward(backend, operation, precision, grad, tensors))

@@ -5,26 +5,23 @@ import torch
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu.gating_tiles import Job, backward_worker, forward_worker
-from mtsnet_arch.kernels.cpu.launch import (
+from mtsnet_arch.kernels.cpu.launch import count_workers, launch
+from mtsnet_arch.kernels.cpu.memory import (
     Floats,
     PartialSums,
     address,
     allocate,
-    count_workers,
+    even_part,
     floats,
-    launch,
     round_up,
     scratch,
     spread_stride,
 )
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
-# (most rows, most columns, pairs at a time), by (has a projection, is the backward pass).
-TILING = {(False, False): (16, 64, 8), (True, False): (16, 32, 32), (False, True): (16, 32, 16), (True, True): (16, 32, 32)}
-
-
-def _even_part(size: int, most: int) -> int:
-    return -(-size // -(-size // most))
+# A tile's planes, and a chunk of expanded pairs, about fill a second-level cache of 1 MB.
+MOST_ROWS, MOST_COLUMNS = 16, 64
+GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 32
 
 
 class Gating:
@@ -59,8 +56,8 @@ class Gating:
         batch, channels, height, width = self.x.shape
         pairs = channels if self.project is None else self.project.shape[1]
         groups = channels // (self.expand.shape[1] - 1)
-        most_rows, most_columns, chunk = TILING[self.project is not None, backward]
-        rows, columns = _even_part(height, most_rows), round_up(_even_part(width, most_columns), LANES)
+        chunk = GATE_CHUNK if self.project is None else FEED_FORWARD_CHUNK
+        rows, columns = even_part(height, MOST_ROWS), round_up(even_part(width, MOST_COLUMNS), LANES)
         strips = -(-height // rows)
         workers = count_workers(batch * (-(-strips // 2) if backward else strips * -(-width // columns)))
         haloed_stride, plane_stride = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu.gating import Gating
-from mtsnet_arch.kernels.cpu.launch import floats
+from mtsnet_arch.kernels.cpu.memory import floats
 
 
 def forward(

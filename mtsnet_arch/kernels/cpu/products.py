@@ -90,7 +90,17 @@ def _matmul(
         for row in range(0, rows, BLOCK_ROWS):
             block_rows, target = min(BLOCK_ROWS, rows - row), c + row * c_row + column
             _block(
-                block_rows, vectors, depth, a + row * a_row, a_row, a_step, b + column, b_step, target, c_row, accumulate
+                block_rows,
+                vectors,
+                depth,
+                a + row * a_row,
+                a_row,
+                a_step,
+                b + column,
+                b_step,
+                target,
+                c_row,
+                accumulate,
             )
         column += vectors * LANES
 
@@ -112,7 +122,9 @@ def _dot_block(builder: Any, rows: Any, columns: Any, vectors: Any, *matrices: A
 
     def row_pointers(address: Any, stride: Any, count: Any, most: int) -> list[Any]:
         # Rows past the edge repeat the first, and their sums are dropped.
-        indices = [builder.select(builder.icmp_signed("<", number(i), count), number(i), number(0)) for i in range(most)]
+        indices = [
+            builder.select(builder.icmp_signed("<", number(i), count), number(i), number(0)) for i in range(most)
+        ]
         return [_step(builder, emit_pointer(builder, address), index, stride) for index in indices]
 
     operands = row_pointers(a, a_row, rows, DOT_ROWS), row_pointers(b, b_row, columns, DOT_COLUMNS)

@@ -7,18 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cpu.launch import (
+from mtsnet_arch.kernels.cpu.launch import count_workers, launch, table
+from mtsnet_arch.kernels.cpu.memory import (
     Floats,
     PartialSums,
     address,
     allocate,
-    count_workers,
     floats,
-    launch,
     round_up,
     scratch,
     spread_stride,
-    table,
     zeros,
 )
 from mtsnet_arch.kernels.cpu.tensor_sum_tiles import STRIP_ROWS, Job, Scale, backward_worker, forward_worker
@@ -31,7 +29,9 @@ def _tile_side(factors: Sequence[Floats], side: int, must_divide: bool) -> tuple
     """The tile's size along one axis, before and after the layer."""
     period = math.lcm(*(factor.shape[1] for factor in factors))
     _, window, out_window = factors[0].shape
-    repeats = min(-(-SMALLEST_TILE // min(period, period * out_window // window)), max(1, 128 // period), side // period)
+    repeats = min(
+        -(-SMALLEST_TILE // min(period, period * out_window // window)), max(1, 128 // period), side // period
+    )
     while must_divide and side % (period * repeats):
         repeats -= 1
     return period * repeats, period * repeats * out_window // window

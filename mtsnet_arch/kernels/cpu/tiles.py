@@ -52,7 +52,10 @@ def _gather(
     start, stop = max(0, -left), min(columns, width - left)
     for plane in range(planes):
         for row in range(rows):
-            source, target = image + (plane * height + top + row) * width + left, tile + plane * tile_plane + row * tile_row
+            source, target = (
+                image + (plane * height + top + row) * width + left,
+                tile + plane * tile_plane + row * tile_row,
+            )
             if not 0 <= top + row < height:
                 clear(target, columns)
                 continue
@@ -86,7 +89,10 @@ def _scatter(
     start, stop = max(0, -left), min(columns, width - left)
     for plane in range(planes):
         for row in range(max(0, -top), min(rows, height - top)):
-            target, source = image + (plane * height + top + row) * width + left, tile + plane * tile_plane + row * tile_row
+            target, source = (
+                image + (plane * height + top + row) * width + left,
+                tile + plane * tile_plane + row * tile_row,
+            )
             for at in range(start, stop, LANES):
                 prefetch(target + height * width + at)
                 value = load(source + at)

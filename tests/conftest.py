@@ -1,0 +1,29 @@
+import os
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data, released weights and the plain reference."""
+    if not os.environ.get("MTSNET_TEST_DATA"):
+        pytest.skip("MTSNET_TEST_DATA is not set")
+    return Path(os.environ["MTSNET_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return SimpleNamespace(**runpy.run_path(str(shared / "reference/plain_mtsnet.py")))
