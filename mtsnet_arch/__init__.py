@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mtsnet_arch.checkpoints import load_network as load_network
     from mtsnet_arch.checkpoints import save_network as save_network
+    from mtsnet_arch.inference.tiling import restore as restore
     from mtsnet_arch.layers import GTS as GTS
     from mtsnet_arch.layers import MHG as MHG
     from mtsnet_arch.layers import MTS as MTS
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from mtsnet_arch.layers import MTSBlock as MTSBlock
     from mtsnet_arch.layers import NonlinearLayer as NonlinearLayer
     from mtsnet_arch.layers import set_backend as set_backend
+    from mtsnet_arch.networks import MTSCSNet as MTSCSNet
     from mtsnet_arch.networks import MTSNet as MTSNet
     from mtsnet_arch.networks import VanillaCNN as VanillaCNN
     from mtsnet_arch.networks import VanillaMTSNet as VanillaMTSNet
@@ -24,8 +26,9 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "checkpoints": ("load_network", "save_network"),
+    "inference.tiling": ("restore",),
     "layers": ("GTS", "MHG", "MTS", "GatedFeedForward", "MTSBlock", "NonlinearLayer", "set_backend"),
-    "networks": ("MTSNet", "VanillaCNN", "VanillaMTSNet"),
+    "networks": ("MTSCSNet", "MTSNet", "VanillaCNN", "VanillaMTSNet"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.base import Device, FusedLayer, require_counts
-from mtsnet_arch.layers.convolution import conv3x3, convolution_macs
 
 
 class MHG(FusedLayer):
@@ -39,22 +38,31 @@ class MHG(FusedLayer):
         if channels % groups:
             raise InputError(f"{name} ({groups}) must divide the number of channels ({channels})")
         self.channels, self.num_heads = channels, num_heads
-        wide = 2 * num_heads * channels
-        self.expand = nn.Conv2d(channels, wide, 1, groups=groups, device=device, dtype=dtype)
-        self.depthwise = conv3x3(wide, wide, bias=False, groups=wide, device=device, dtype=dtype)
+        # [head, side of the product, channel, ...], so that the settings can be read from the shapes.
+        rows = (num_heads, 2, channels)
+        self.expand = nn.Parameter(torch.empty(*rows, channels // groups, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(rows, device=device, dtype=dtype))
+        self.depthwise = nn.Parameter(torch.empty(*rows, 3, 3, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As nn.Conv2d does."""
+        group_width = self.expand.shape[3]
+        for parameter, fan_in in ((self.expand, group_width), (self.bias, group_width), (self.depthwise, 9)):
+            nn.init.uniform_(parameter, -(fan_in**-0.5), fan_in**-0.5)
 
     def forward(self, x: Tensor, residual: Tensor | None = None, scale: Tensor | None = None) -> Tensor:
         """`residual + scale * gate(x)` in one pass, with `scale` of shape [C]."""
         ops.check_image(x, self.channels)
-        depthwise = self.depthwise.weight.squeeze(1)
+        depthwise: Tensor = self.depthwise
         if scale is not None:  # scaling one side of each product scales the result
-            both_sides = torch.cat([scale, torch.ones_like(scale)]).repeat(self.num_heads)
-            depthwise = depthwise * both_sides[:, None, None]
-        assert self.expand.bias is not None
-        return ops.multi_head_gate(
-            x, residual, self.expand.weight.flatten(1), self.expand.bias, depthwise, backend=self.backend
-        )
+            depthwise = depthwise * torch.stack([scale, torch.ones_like(scale)])[:, :, None, None]
+        weights = (weight.flatten(0, 2) for weight in (self.expand, self.bias, depthwise))
+        return ops.multi_head_gate(x, residual, *weights, backend=self.backend)
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""
-        return convolution_macs(self, height, width)
+        return (self.expand.numel() + self.depthwise.numel()) * height * width
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, num_heads={self.num_heads}"

@@ -25,10 +25,22 @@ def pad_reflect(x: Tensor, multiple: Size) -> Tensor:
     for axis, target in zip((-2, -1), padded_size(x.shape[-2], x.shape[-1], multiple), strict=True):
         size = x.shape[axis]
         if not _always_equal(size, target):
-            period = torch.full((), 2 * size - 2, dtype=torch.long, device=x.device).clamp(min=1)
-            phase = torch.arange(target, device=x.device) % period
-            x = x.index_select(axis, torch.minimum(phase, period - phase))
+            x = x.index_select(axis, _mirrored(size, target, x.device))
     return x
+
+
+def pad_reflect_adjoint(x: Tensor, height: int, width: int) -> Tensor:
+    """The transpose of `pad_reflect`: each mirrored pixel is added to the one it came from."""
+    for axis, size in ((-2, height), (-1, width)):
+        if x.shape[axis] != size:
+            x = torch.zeros_like(x.narrow(axis, 0, size)).index_add(axis, _mirrored(size, x.shape[axis], x.device), x)
+    return x
+
+
+def _mirrored(size: int, target: int, device: torch.device) -> Tensor:
+    period = torch.full((), 2 * size - 2, dtype=torch.long, device=device).clamp(min=1)
+    phase = torch.arange(target, device=device) % period
+    return torch.minimum(phase, period - phase)
 
 
 def pad_zeros(x: Tensor, multiple: Size) -> Tensor:

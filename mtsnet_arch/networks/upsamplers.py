@@ -1,8 +1,10 @@
 """SwinIR's three ways from features to a larger image."""
 
+import math
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from mtsnet_arch.errors import InputError, require_choice
@@ -12,6 +14,14 @@ UPSAMPLERS = ("pixelshuffle", "pixelshuffledirect", "nearest+conv")
 FEATURES = 64
 
 
+class Repeat(nn.Upsample):
+    """Nearest-neighbour enlargement. No weight's shape tells its factor, so the state dict does."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__(scale_factor=factor)
+        self.register_buffer("factor", torch.tensor(factor))
+
+
 def build_upsampler(
     upsampler: str, upscale: int, channels: int, out_channels: int, backend: str, **factory: Any
 ) -> nn.Module:
@@ -19,15 +29,15 @@ def build_upsampler(
     require_choice("upsampler", upsampler, UPSAMPLERS)
     if upsampler == "pixelshuffledirect":
         return nn.Sequential(conv(channels, upscale**2 * out_channels), nn.PixelShuffle(upscale))
-    if upscale != 3 and upscale.bit_count() != 1:
-        raise InputError(f"upscale must be 3 or a power of 2 with upsampler {upsampler!r}, got {upscale}")
     steps = [3] if upscale == 3 else [2] * (upscale.bit_length() - 1)
+    if math.prod(steps) != upscale:
+        raise InputError(f"upscale must be 3 or a power of 2 with upsampler {upsampler!r}, got {upscale}")
     layers: list[nn.Module] = [conv(channels, FEATURES), nn.LeakyReLU(inplace=True)]
     if upsampler == "pixelshuffle":
         for step in steps:
             layers += [conv(FEATURES, step**2 * FEATURES), nn.PixelShuffle(step)]
     else:
         for step in steps:
-            layers += [nn.Upsample(scale_factor=step), conv(FEATURES, FEATURES), nn.LeakyReLU(0.2, inplace=True)]
+            layers += [Repeat(step).to(factory["device"]), conv(FEATURES, FEATURES), nn.LeakyReLU(0.2, inplace=True)]
         layers += [conv(FEATURES, FEATURES), nn.LeakyReLU(0.2, inplace=True)]
     return nn.Sequential(*layers, conv(FEATURES, out_channels))
