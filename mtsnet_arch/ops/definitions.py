@@ -61,11 +61,10 @@ def multi_head_gate(x: Tensor, residual: Tensor | None, expand: Tensor, bias: Te
         bias: [2 * heads * C].
         depthwise: [2 * heads * C, 3, 3].
     """
-    channels = x.shape[1]
-    sides = _sides(x, expand, bias, depthwise).split(channels, 1)
-    gated = sides[0] * sides[1]
-    for left in range(2, len(sides), 2):
-        gated = gated + sides[left] * sides[left + 1]
+    batch, channels, height, width = x.shape
+    heads = expand.shape[0] // (2 * channels)
+    left, right = _sides(x, expand, bias, depthwise).reshape(batch, heads, 2, channels, height, width).unbind(2)
+    gated = (left * right).sum(1, dtype=left.dtype)  # without a dtype, autocast on CUDA would sum a float32 copy
     return gated if residual is None else residual + gated
 
 

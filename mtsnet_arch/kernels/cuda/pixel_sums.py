@@ -1,0 +1,68 @@
+"""The gradient of a matrix that was applied at every pixel: outer products, summed in a fixed order."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from mtsnet_arch.kernels.cuda.launch import allocate, block_size, ceil_div, launch, share_steps
+from mtsnet_arch.kernels.cuda.tiles import locate, neighbour, product
+
+
+def sum_outer_products(left: Tensor, right: Tensor, width: int, mode: str, taps: int = 1) -> Tensor:
+    """[B, groups, pixels, M] and [B, groups, pixels, N], of any strides, give float32 [groups, M, taps * N].
+
+    Products have the precision of `left`. With nine taps, `right` is read around each pixel.
+    """
+    batch, groups, pixels, rows = left.shape
+    columns = taps * right.shape[3]
+    block_rows, block_columns = min(block_size(rows), 256 // left.itemsize), min(block_size(columns), 64)
+    block_pixels = 128 // left.itemsize
+    blocks = ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
+    shares, steps = share_steps(batch * ceil_div(pixels, block_pixels), blocks * groups)
+    partial = allocate(left, torch.float32, shares, groups, rows, columns)
+    launch(
+        _sum_outer_products,
+        (blocks, groups, shares),  # programs that read the same pixels run together, and share the cache
+        *(left, right, partial, left.stride(), right.stride(), batch, pixels // width, width, steps),
+        ROWS=rows,
+        CHANNELS=right.shape[3],
+        TAPS=taps,
+        MODE=mode,
+        BLOCK_ROWS=block_rows,
+        BLOCK_COLUMNS=block_columns,
+        BLOCK_PIXELS=block_pixels,
+        num_warps=8,
+        num_stages=3,
+    )
+    return partial.sum(0)
+
+
+@triton.jit(do_not_specialize=["batch", "steps"])
+def _sum_outer_products(
+    left: tl.tensor, right: tl.tensor, partial: tl.tensor, left_strides: tl.tuple, right_strides: tl.tuple,
+    batch: tl.tensor, height: tl.tensor, width: tl.tensor, steps: tl.tensor,
+    ROWS: tl.constexpr, CHANNELS: tl.constexpr, TAPS: tl.constexpr, MODE: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+) -> None:  # fmt: skip
+    COLUMNS: tl.constexpr = TAPS * CHANNELS
+    ROW_BLOCKS: tl.constexpr = (ROWS + BLOCK_ROWS - 1) // BLOCK_ROWS
+    row = tl.program_id(0) % ROW_BLOCKS * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
+    column = tl.program_id(0) // ROW_BLOCKS * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)
+    group, share = tl.program_id(1).to(tl.int64), tl.program_id(2)
+    left += group * left_strides[1] + row.to(tl.int64)[:, None] * left_strides[3]
+    right += group * right_strides[1] + (column % CHANNELS).to(tl.int64)[None, :] * right_strides[3]
+    total = tl.full((BLOCK_ROWS, BLOCK_COLUMNS), 0.0, tl.float32)
+    for step in range(steps):
+        image, pixel = locate(share * steps + step, height * width, BLOCK_PIXELS)
+        present = (pixel < height * width) & (image < batch)
+        source, mask = pixel.to(tl.int64)[:, None], present[:, None] & (column < COLUMNS)[None, :]
+        if TAPS > 1:
+            source, inside = neighbour(pixel[:, None], (column // CHANNELS)[None, :], height, width)
+            mask &= inside
+        offsets = image * left_strides[0] + pixel.to(tl.int64)[None, :] * left_strides[2]
+        lefts = tl.load(left + offsets, (row < ROWS)[:, None] & present[None, :], 0.0)
+        rights = tl.load(right + (image * right_strides[0] + source * right_strides[2]), mask, 0.0)
+        total = product(lefts, rights, total, lefts.dtype, MODE)
+    partial += ((share * tl.num_programs(1) + group) * ROWS + row[:, None]) * COLUMNS + column[None, :]
+    tl.store(partial, total, (row < ROWS)[:, None] & (column < COLUMNS)[None, :])
