@@ -3,10 +3,10 @@
 Exports are lazy, so importing the package loads no torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # every interpreter imports this package for its start-up hook, and typing is slow to load
 if TYPE_CHECKING:
+    from typing import Any
+
     from mtsnet_arch.checkpoints import load_network as load_network
     from mtsnet_arch.checkpoints import save_network as save_network
     from mtsnet_arch.inference.tiling import restore as restore
@@ -34,9 +34,11 @@ _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

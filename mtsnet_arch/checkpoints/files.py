@@ -80,14 +80,16 @@ def fill_network(network: nn.Module, state: State, strict: bool = True) -> list[
     return mismatches
 
 
-def read_weights(path_or_name: str | Path, param_key: str | None = None) -> Weights:
-    """A file's tensors under our key names, whatever wrapped them."""
+def read_weights(path_or_name: str | Path, param_key: str | None = None, or_params: bool = False) -> Weights:
+    """A file's tensors under our key names. With `or_params`, a missing set falls back as it does in BasicSR."""
     path = locate_weights(path_or_name)
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"  # its header is a length, then JSON
     content, source = read_safetensors(path, FORMAT_VERSION)[0] if is_safetensors else read_pickle(path), str(path)
     sets = [key for key in ("params_ema", "params", "state_dict") if isinstance(content, Mapping) and key in content]
     if sets:
+        if or_params and param_key not in content and "params" in content:
+            param_key = "params"
         if param_key is not None and param_key not in content:
             raise InputError(f"{path} has no {param_key!r}; it holds {', '.join(sets)}")
         content, source = content[param_key or sets[0]], f"{path} [{param_key or sets[0]}]"

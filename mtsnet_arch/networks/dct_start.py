@@ -15,8 +15,8 @@ from torch import Tensor
 from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.padding import Size
 
-# Energy in photographs, by colour component: luma, then two colour differences.
-COMPONENT_ENERGY = (1.0, 0.05, 0.012)
+# Photographs' energy at frequency f is about gain * exp(-decay * f) / f^2: for luma, then two colour differences.
+SPECTRA = ((1.0, 3.0), (0.05, 8.0), (0.012, 8.0))
 
 
 class Piece(NamedTuple):
@@ -36,8 +36,8 @@ def dct_matrix(size: int) -> Tensor:
 def _expected_energy(channels: int, window: Size) -> Tensor:
     down, across = ((torch.arange(side, dtype=torch.float64, device="cpu") + 0.5) / side for side in window)
     radius = torch.hypot(down[:, None], across)
-    spectrum = radius**-2 * torch.exp(-3 * radius)
-    return torch.stack([COMPONENT_ENERGY[min(index, 2)] * spectrum for index in range(channels)])
+    spectra = (SPECTRA[min(index, 2)] for index in range(channels))
+    return torch.stack([gain * torch.exp(-decay * radius) / radius**2 for gain, decay in spectra])
 
 
 def _pack(energy: Tensor, out_window: Size, band_rows: int) -> Iterator[Piece]:

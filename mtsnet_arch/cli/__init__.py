@@ -1,0 +1,21 @@
+"""The `mtsnet` command: argument parsing and printing. Heavy imports wait inside the commands."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from mtsnet_arch.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    from mtsnet_arch.cli.commands import app
+
+    logger = logging.getLogger("mtsnet_arch")
+    if not logger.handlers:
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    try:
+        app(arguments, prog_name="mtsnet")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")

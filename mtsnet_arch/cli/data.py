@@ -1,0 +1,25 @@
+"""`mtsnet prepare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mtsnet_arch.cli.printing import progress_bar
+
+
+def prepare(
+    gt: Annotated[list[Path], Option(help="Folder of clean images. Repeat it to merge several.")],
+    output: Annotated[Path, Option("--output", "-o", help="Folder for gt.lmdb and lq.lmdb.")],
+    lq: Annotated[list[Path] | None, Option(help="Folder of degraded images, one for each --gt.")] = None,
+    crop: Annotated[int | None, Option(min=1, help="Side of the crops. Default: whole images.")] = None,
+    step: Annotated[int | None, Option(min=1, help="Distance between crops. Default: their side.")] = None,
+    scale: Annotated[int, Option(min=1, help="Super-resolution factor. Without --lq, makes bicubic LQ images.")] = 1,
+    compress: Annotated[bool, Option("--compress/--uncompressed", help="Uncompressed is larger, and faster.")] = True,
+) -> None:
+    """Turn folders of images into LMDB in BasicSR's format."""
+    from mtsnet_arch.data import prepare as preparing
+
+    recipe = preparing.Recipe(crop, step, scale, compress)
+    paths, count = preparing.prepare(gt, lq or [], output, recipe, progress_bar("Preparing"))
+    print(f"Wrote {count} images to {' and '.join(map(str, paths))}")

@@ -1,0 +1,1 @@
+"""Image files, pairing, degradations, crops and LMDB."""

@@ -1,0 +1,36 @@
+"""Making degraded images from clean ones."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mtsnet_arch.data.images import Pixels
+
+
+def add_test_noise(image: Tensor, sigma: float) -> Tensor:
+    """The papers' protocol for [C, H, W]: NumPy's legacy generator, seeded with 0 for each image; no clipping."""
+    channels, height, width = image.shape
+    noise = np.random.RandomState(0).normal(0, sigma / 255, (height, width, channels))
+    return image + torch.from_numpy(noise.transpose(2, 0, 1).astype(np.float32, order="C"))
+
+
+def quantise(image: Tensor) -> Tensor:
+    """What an 8-bit file keeps."""
+    return (image.clamp(0, 1) * 255).round() / 255
+
+
+def downscale(pixels: Pixels, scale: int) -> Pixels:
+    """MATLAB's antialiased bicubic reduction, as in BasicSR, of an image whose sides `scale` divides."""
+    reach = 3 * scale // 2
+    distances = np.abs(np.arange(-reach, scale + reach) - (scale - 1) / 2) / scale
+    near, far = (1.5 * distances - 2.5) * distances**2 + 1, ((2.5 - 0.5 * distances) * distances - 4) * distances + 2
+    weights = np.where(distances <= 1, near, far).astype(np.float32)
+    weights /= weights.sum()
+    values = pixels
+    for _ in range(2):
+        padded = np.pad(values, ((reach, reach), (0, 0), (0, 0)), "symmetric")
+        total = np.zeros((len(values) // scale, *values.shape[1:]), np.float32)
+        for tap, weight in enumerate(weights):
+            total += weight * padded[tap : tap + len(values) : scale]
+        values = np.ascontiguousarray(total.swapaxes(0, 1))
+    return values.round().clip(0, np.iinfo(pixels.dtype).max).astype(pixels.dtype)

@@ -1,0 +1,114 @@
+"""Turning folders of images into LMDB of crops."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mtsnet_arch.data.crops import grid_crops
+from mtsnet_arch.data.degradations import downscale
+from mtsnet_arch.data.lmdb_writer import LmdbWriter, Record, encode, lmdb_key
+from mtsnet_arch.data.pairing import ImageSet, Pair
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.parallel import map_ahead
+
+Task = tuple[str, ImageSet, Pair]
+Progress = Callable[[Sequence[Any]], Iterable[Any]]
+MOST_WORKERS = 16
+OUTPUTS = ("gt.lmdb", "lq.lmdb")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`crop` and `step` count pixels of the clean image."""
+
+    crop: int | None = None
+    step: int | None = None
+    scale: int = 1
+    compress: bool = True
+
+    def __post_init__(self) -> None:
+        if self.step is not None and self.crop is None:
+            raise InputError("--step needs --crop")
+        for name, value in (("--crop", self.crop), ("--step", self.step)):
+            if value is not None and (value < 1 or value % self.scale):
+                raise InputError(f"{name} must be a positive multiple of the scale, {self.scale}; got {value}")
+
+    def records(self, task: Task) -> list[list[Record]]:
+        name, images, pair = task
+        gt, lq = images.read(pair, self.scale)
+        sides = [gt] if lq is None else [gt, lq]
+        if lq is None and self.scale > 1:
+            sides.append(downscale(sides[0], self.scale))
+        if self.crop is None:
+            return [[encode(lmdb_key(name), side, self.compress) for side in sides]]
+        crops = grid_crops(sides, self.crop // self.scale, (self.step or self.crop) // self.scale)
+        return [
+            [encode(f"{lmdb_key(name)}_s{number:03}", side, self.compress) for side in crop]
+            for number, crop in enumerate(crops, 1)
+        ]
+
+
+def prepare(
+    gt: Sequence[Path], lq: Sequence[Path], output: Path, recipe: Recipe, progress: Progress = iter
+) -> tuple[list[Path], int]:
+    """Write gt.lmdb, and lq.lmdb if there are degraded images. Returns them and the number of images in each."""
+    tasks = _list_tasks(gt, lq, recipe)
+    names, count = OUTPUTS[: 2 if lq or recipe.scale > 1 else 1], 0
+    with _staging(output, names) as staging, ExitStack() as stack:
+        writers = [stack.enter_context(closing(LmdbWriter(staging / name))) for name in names]
+        workers = min(os.cpu_count() or 1, MOST_WORKERS)
+        for _, future in zip(progress(tasks), map_ahead(recipe.records, tasks, workers), strict=True):
+            for records in future.result():
+                count += 1
+                for writer, record in zip(writers, records, strict=True):
+                    writer.add(record)
+        for writer in writers:
+            writer.finish()
+    return [output / name for name in names], count
+
+
+def _list_tasks(gt: Sequence[Path], lq: Sequence[Path], recipe: Recipe) -> list[Task]:
+    if lq and len(lq) != len(gt):
+        raise InputError("give --lq once for each --gt, or not at all")
+    tasks: list[Task] = []
+    for index, folder in enumerate(gt):
+        images = ImageSet(folder, lq[index] if lq else None)
+        images.check_sizes(recipe.scale)
+        prefix = f"{index + 1}-{folder.resolve().name}/" if len(gt) > 1 else ""
+        tasks += [(prefix + pair.name, images, pair) for pair in images.pairs]
+    return tasks
+
+
+@contextmanager
+def _staging(output: Path, names: Sequence[str]) -> Iterator[Path]:
+    """A hidden folder whose LMDBs move into `output` once all are whole."""
+    output.mkdir(parents=True, exist_ok=True)
+    staging = output / ".preparing"
+    publishing = staging / "publishing"
+    try:
+        lock = FileLock(output / ".preparing.lock").acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"another process is preparing {output}") from error
+    with lock:
+        for name in OUTPUTS:
+            if publishing.exists():  # an earlier run was killed between its two moves
+                shutil.rmtree(output / name, ignore_errors=True)
+            if (output / name).exists():
+                raise InputError(f"{output / name} exists; delete it, or choose another output folder")
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            yield staging
+        except BaseException:
+            shutil.rmtree(staging)
+            raise
+        publishing.touch()
+        for name in reversed(names):
+            (staging / name).rename(output / name)
+        shutil.rmtree(staging)

@@ -1,0 +1,120 @@
+"""Running a network on an image of any size, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.layers import MTSBlock
+from mtsnet_arch.networks import VanillaCNN
+from mtsnet_arch.ops import check_image
+
+# Pixels times channels in one tile. The fused CPU kernels hold five such tensors, and the definition about thirty.
+TILE_VALUES = 56 * 896**2
+
+
+class Span(NamedTuple):
+    """Along one axis: what a tile reads, and the part of it that is kept."""
+
+    start: int
+    stop: int
+    keep_start: int
+    keep_stop: int
+
+    def read(self) -> slice:
+        return slice(self.start, self.stop)
+
+    def keep(self, scale: int) -> slice:
+        return slice((self.keep_start - self.start) * scale, (self.keep_stop - self.start) * scale)
+
+    def write(self, scale: int) -> slice:
+        return slice(self.keep_start * scale, self.keep_stop * scale)
+
+
+def margin(network: nn.Module) -> int:
+    """Context around a tile, in pixels: all that a plain CNN sees, or 64 for every two MTS blocks."""
+    if isinstance(network, VanillaCNN):
+        return len(network.layers)
+    layers = sum(len(block.layers) for block in network.modules() if isinstance(block, MTSBlock))
+    return 64 * max(1, math.ceil(layers / 8))
+
+
+def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
+    if size <= tile:
+        return [Span(0, size, 0, size)]
+    # Tiles start on the window grid. The two at the ends need context on one side only.
+    cells, border = math.ceil(size / grid), math.ceil(context / grid)
+    inner = max(1, cells - 2 * border)
+    count = math.ceil(inner / max(1, tile // grid - 2 * border))
+    cuts = [0, *((border + inner * index // count) * grid for index in range(1, count)), size]
+    return [
+        Span(max(0, start - border * grid), min(size, stop + border * grid), start, stop)
+        for start, stop in zip(cuts, cuts[1:], strict=False)
+    ]
+
+
+def plan_tiles(network: nn.Module, height: int, width: int, tile: int | None = None) -> list[tuple[Span, Span]]:
+    """Rows and columns of each tile. `tile` is the longest side that one may have, margins included."""
+    context = margin(network)
+    if tile is None:
+        channels = (conv.in_channels // conv.groups for conv in network.modules() if isinstance(conv, nn.Conv2d))
+        blocks = [block.channels for block in network.modules() if isinstance(block, MTSBlock)]
+        values_per_pixel = max(blocks or channels, default=1) * max(1, getattr(network, "upscale", 1) ** 2 // 2)
+        tile = max(math.isqrt(TILE_VALUES // values_per_pixel), 4 * context)
+        if height * width <= tile**2:
+            tile = max(height, width)
+    grid = getattr(network, "size_multiple", (1, 1))
+    rows, columns = (_spans(size, tile, context, cell) for size, cell in zip((height, width), grid, strict=True))
+    return [(down, across) for down in rows for across in columns]
+
+
+def restore_tiles(
+    network: nn.Module, read: Any, size: tuple[int, int], tile: int | None = None, self_ensemble: bool = False
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """The output's rows, columns and values, tile by tile. `read(rows, columns)` gives the input [1, C, h, w]."""
+    weight, scale = next(network.parameters()), getattr(network, "upscale", 1)
+    for down, across in plan_tiles(network, *size, tile):
+        with torch.no_grad():
+            piece = read(down.read(), across.read()).to(weight.device, weight.dtype)
+            output = _eight_ways(network, piece) if self_ensemble else network(piece)
+        yield down.write(scale), across.write(scale), output[..., down.keep(scale), across.keep(scale)]
+
+
+def _eight_ways(network: nn.Module, image: Tensor) -> Tensor:
+    outputs = [
+        network(view.rot90(turns, (2, 3))).rot90(-turns, (2, 3)) for view in (image, image.mT) for turns in range(4)
+    ]
+    return (torch.stack(outputs[:4]).sum(0) + torch.stack(outputs[4:]).sum(0).mT) / 8
+
+
+def restore(network: nn.Module, image: Tensor, *, tile: int | None = None, self_ensemble: bool = False) -> Tensor:
+    """Run `network` on [B, C, H, W] of any size, in tiles where it is large. The result is not clipped.
+
+    Args:
+        tile: the longest side of a tile; by default what keeps memory near 1 GB on a CPU.
+        self_ensemble: average over the eight flips and rotations.
+    """
+    check_image(image, getattr(network, "in_chans", None))
+    batch, channels, height, width = image.shape
+    scale = getattr(network, "upscale", 1)
+    restored = image.new_empty(batch, channels, height * scale, width * scale)
+    for source, target in zip(image, restored, strict=True):
+        tiles = restore_tiles(
+            network, lambda *at, s=source: s[None, :, at[0], at[1]], (height, width), tile, self_ensemble
+        )
+        for rows, columns, values in tiles:
+            target[:, rows, columns] = require_finite(values[0])
+    return restored
+
+
+def require_finite(output: Tensor) -> Tensor:
+    if not math.isfinite(output.sum(dtype=torch.float32)):
+        raise NonFiniteOutput("the network's output is not finite; check the weights, or use float32")
+    return output
+
+
+class NonFiniteOutput(InputError):
+    pass

@@ -1,0 +1,16 @@
+"""The layers and networks in ARCH_REGISTRY."""
+
+from typing import Any
+
+from basicsr.utils.registry import ARCH_REGISTRY
+
+from mtsnet_arch.layers import GTS, MHG, MTS, MTSBlock
+from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+
+ARCHS: dict[str, Any] = {
+    arch.__name__: arch for arch in (GTS, MTS, MHG, MTSBlock, MTSNet, MTSCSNet, VanillaMTSNet, VanillaCNN)
+}
+ARCHS["MTS-CSNet"] = MTSCSNet
+
+for _name, _arch in ARCHS.items():
+    ARCH_REGISTRY._do_register(_name, _arch)  # `register` takes only a class's own name

@@ -1,0 +1,114 @@
+"""Data sets in DATASET_REGISTRY. Each reads folders and LMDB alike."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from basicsr.utils.dist_util import get_dist_info
+from basicsr.utils.registry import DATASET_REGISTRY
+from torch import Tensor
+
+from mtsnet_arch.data.crops import random_patch
+from mtsnet_arch.data.degradations import add_test_noise, downscale, quantise
+from mtsnet_arch.data.images import to_tensor
+from mtsnet_arch.data.pairing import ImageSet
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.plugin import schema
+from mtsnet_arch.plugin.checks import blaming, check_keys, parse_section
+
+
+def require_one_batch(images: int, opt: dict[str, Any], replicas: int) -> None:
+    """BasicSR's loop would spin through empty epochs and then save an untrained network."""
+    batch = opt.get("batch_size_per_gpu", 1) * replicas
+    if images * opt.get("dataset_enlarge_ratio", 1) < batch:
+        raise InputError(
+            f"its {images} images are fewer than one batch of {batch}; "
+            "lower batch_size_per_gpu, or raise dataset_enlarge_ratio"
+        )
+
+
+class _Images(torch.utils.data.Dataset[dict[str, Any]]):
+    """Random patches for training, and whole images otherwise."""
+
+    paired = False
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.opt = opt
+        with blaming(f"data set {opt.get('name')}"):
+            self.settings = settings = parse_section(schema.Dataset, opt)
+            check_keys(settings, "", own_model=True)
+            self.is_train = settings.phase == "train"
+            self._require("dataroot_gt", *["dataroot_lq"] * self.paired, *["gt_size"] * self.is_train)
+            if settings.meta_info_file or (settings.dataroot_lq and not self.paired):
+                unread = "meta_info_file" if settings.meta_info_file else "dataroot_lq"
+                raise InputError(f"{settings.type} does not read {unread}; remove the key")
+            self._check_settings()
+            self.images = ImageSet(str(settings.dataroot_gt), settings.dataroot_lq, settings.filename_tmpl)
+            self.images.check_sizes(settings.scale)
+            if self.is_train:
+                require_one_batch(len(self), opt, get_dist_info()[1])
+
+    def _require(self, *keys: str) -> None:
+        for key in keys:
+            if getattr(self.settings, key) is None:
+                raise InputError(f"{key} is missing")
+
+    def _check_settings(self) -> None:
+        for key in self.settings.model_fields_set & {"sigma_type", "sigma_range", "sigma_test", "quantise_probability"}:
+            raise InputError(f"{key} needs type: MTSGaussianNoiseDataset")
+
+    def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
+        return lq
+
+    def __len__(self) -> int:
+        return len(self.images.pairs)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        settings, pair, rng = self.settings, self.images.pairs[index], None
+        gt, lq = self.images.read(pair, settings.scale)
+        if lq is None and settings.scale > 1:
+            lq = downscale(gt, settings.scale)
+        sides = [gt] if lq is None else [gt, lq]
+        if self.is_train and settings.gt_size:
+            # BasicSR seeds NumPy alike in every epoch's workers, but torch's seed moves on.
+            rng = np.random.default_rng(int(torch.randint(2**62, ())))
+            sides = random_patch(sides, settings.gt_size // settings.scale, settings.use_hflip, settings.use_rot, rng)
+        tensors = [to_tensor(side, settings.in_ch) for side in sides]
+        gt_path = self.images.gt.locate(pair.gt)
+        lq_path = self.images.lq.locate(pair.lq) if self.images.lq and pair.lq else gt_path
+        paths = {"gt_path": gt_path, "lq_path": lq_path, "name": pair.name}
+        return {"gt": tensors[0], "lq": self._degrade(tensors[-1], rng), **paths}
+
+
+@DATASET_REGISTRY.register()
+class MTSPairedDataset(_Images):
+    """Degraded images with their clean partners."""
+
+    paired = True
+
+
+@DATASET_REGISTRY.register()
+class MTSCleanDataset(_Images):
+    """Clean images. The input is the image itself, or its bicubic reduction when `scale` is above 1."""
+
+
+@DATASET_REGISTRY.register()
+class MTSGaussianNoiseDataset(_Images):
+    """Clean images with Gaussian noise, which is clipped and rounded only with `quantise_probability`."""
+
+    def _check_settings(self) -> None:
+        self._require("sigma_range" if self.is_train else "sigma_test")
+        self.sigmas = np.atleast_1d(self.settings.sigma_range or 0)
+        needed = {"constant": 1, "random": 2}.get(self.settings.sigma_type, len(self.sigmas))
+        if self.is_train and len(self.sigmas) != needed:
+            raise InputError(f"sigma_type {self.settings.sigma_type!r} needs {needed} value(s) in sigma_range")
+        if not self.is_train and self.settings.quantise_probability not in (0, 1):
+            raise InputError("quantise_probability must be 0 or 1 outside training")
+
+    def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
+        if rng is None:
+            noisy = add_test_noise(lq, self.settings.sigma_test or 0)
+            return quantise(noisy) if self.settings.quantise_probability else noisy
+        sigma = rng.uniform(*sorted(self.sigmas)) if self.settings.sigma_type == "random" else rng.choice(self.sigmas)
+        noisy = lq + torch.from_numpy(rng.standard_normal(lq.shape, np.float32)) * (float(sigma) / 255)
+        return quantise(noisy) if rng.random() < self.settings.quantise_probability else noisy

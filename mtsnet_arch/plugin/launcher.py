@@ -1,0 +1,187 @@
+"""`mtsnet train` and `mtsnet test`: BasicSR's own pipelines, with their set-up replaced."""
+
+import argparse
+import importlib
+import io
+import os
+import random
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import yaml
+from basicsr.data import build_dataloader
+from basicsr.utils import check_resume, get_root_logger
+from basicsr.utils import options as stock_options
+from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, MODEL_REGISTRY
+
+from mtsnet_arch.checkpoints.named import locate_weights
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.plugin import cluster, signals
+from mtsnet_arch.plugin.archs import ARCHS
+from mtsnet_arch.plugin.checks import OWN_DATASETS, blaming, parse_options
+from mtsnet_arch.plugin.datasets import require_one_batch
+from mtsnet_arch.plugin.durable import DurableModel
+from mtsnet_arch.plugin.option_file import read_option_file
+from mtsnet_arch.plugin.preflight import check_classes, check_run, check_stock_paths
+from mtsnet_arch.plugin.resume import find_resumption, read_state
+from mtsnet_arch.plugin.schema import Distribution, Options
+from mtsnet_arch.plugin.stream import SeededSamples, StreamSampler
+
+
+def launch(arguments: argparse.Namespace, is_train: bool) -> int:
+    """Returns the exit status: 0, or 128 plus the signal that stopped a run."""
+    options = _read_options(arguments, is_train)
+    launcher = cluster.detect_launcher(arguments.launcher, os.environ)
+    if launcher != "none":
+        distribution = options.dist_params or Distribution()
+        cluster.join(launcher, options.num_gpu != 0, distribution.backend, distribution.port, arguments.local_rank)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            if options.manual_seed is None:
+                options.manual_seed = cluster.decided_by_first_rank(lambda: random.randrange(10000))
+            opt, stock_arguments = _complete(options, arguments, Path(folder), is_train)
+            opt["dist"] = launcher != "none"
+            return _train(opt, stock_arguments) if is_train else _test(opt, stock_arguments)
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+
+def _read_options(arguments: argparse.Namespace, is_train: bool) -> Options:
+    values = read_option_file(Path(arguments.opt).expanduser(), arguments.force_yml)
+    with blaming(arguments.opt):
+        options = parse_options(values)
+        channels = getattr(options.network_g, "in_chans", 3)
+        for dataset in options.datasets.values():
+            if dataset.type not in OWN_DATASETS:
+                check_stock_paths(dataset)
+            elif "in_ch" not in dataset.model_fields_set and channels == 1:
+                dataset.in_ch = channels
+        if options.val is not None:  # BasicSR reads these without a default
+            options.val.save_img, options.val.suffix = options.val.save_img, options.val.suffix
+        check_run(options, is_train)
+        check_classes(options.model_dump(exclude_unset=True))
+    if not torch.cuda.is_available():
+        if options.num_gpu not in (0, "auto"):
+            print(f"num_gpu is {options.num_gpu}, but torch sees no GPU: running on the CPU.", file=sys.stderr)
+        options.num_gpu = 0
+    return options
+
+
+def _complete(options: Options, arguments: argparse.Namespace, folder: Path, is_train: bool) -> tuple[Any, Any]:
+    """Let BasicSR fill in its paths and seeds, from a clean copy of the options that it then files with the run."""
+    clean = folder / Path(arguments.opt).name
+    clean.write_text(yaml.safe_dump(options.model_dump(exclude_unset=True), sort_keys=False))
+    flags = ["--auto_resume"] * arguments.auto_resume + ["--debug"] * arguments.debug
+    with patch.object(sys, "argv", ["", "-opt", str(clean), *flags]), redirect_stdout(io.StringIO()):
+        opt, stock_arguments = stock_options.parse_options(str(Path.cwd()), is_train)
+    opt["root_path"] = str(Path.cwd())
+    root_key = "experiments_root" if is_train else "results_root"
+    if chosen := getattr(options.path, root_key):  # which BasicSR 1.4.2 ignores
+        opt["root_path"] = str(Path(chosen).expanduser().absolute())
+        old, new = opt["path"][root_key], Path(opt["root_path"], opt["name"])
+        for key in opt["path"].keys() & {root_key, "models", "training_states", "log", "visualization"}:
+            opt["path"][key] = str(new / Path(opt["path"][key]).relative_to(old))
+    # BasicSR makes a folder of every other entry.
+    opt["path"] = {key: value for key, value in opt["path"].items() if value is not None or "resume" in key}
+    return opt, stock_arguments
+
+
+def _check_network(opt: dict[str, Any]) -> None:
+    """Now, because starting a run moves the last one of its name aside."""
+    settings = dict(opt["network_g"])
+    if (name := settings.pop("type")) in ARCHS:
+        with blaming("network_g"), torch.random.fork_rng(devices=[]):
+            ARCH_REGISTRY.get(name)(**settings)
+    if opt["path"].get("pretrain_network_g"):
+        with blaming("path:pretrain_network_g"):
+            opt["path"]["pretrain_network_g"] = str(locate_weights(opt["path"]["pretrain_network_g"]))
+
+
+def _build_dataset(settings: dict[str, Any]) -> Any:
+    # Not BasicSR's build_dataset, whose first message would start its logger without a file.
+    try:
+        dataset = DATASET_REGISTRY.get(settings["type"])(deepcopy(settings))
+    except (AssertionError, KeyError, OSError) as error:  # how BasicSR's own data sets refuse
+        missing = " is missing" if isinstance(error, KeyError) else ""
+        raise InputError(f"data set {settings['name']}: {error}{missing}") from error
+    if len(dataset) == 0:
+        raise InputError(f"data set {settings['name']} holds no images")
+    return dataset
+
+
+def _build_model(opt: dict[str, Any], **attributes: Any) -> Any:
+    model_class = MODEL_REGISTRY.get(opt["model_type"])
+    if not issubclass(model_class, DurableModel):
+        model_class = type(model_class.__name__, (DurableModel, model_class), {})
+    model = model_class(deepcopy(opt))
+    vars(model).update(attributes)
+    return model
+
+
+def _test(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
+    _check_network(opt)
+    datasets = {id(settings): _build_dataset(settings) for settings in opt["datasets"].values()}
+    pipeline = importlib.import_module("basicsr.test")
+    with patch.multiple(
+        pipeline,
+        parse_options=lambda *_, **__: (opt, stock_arguments),
+        build_dataset=lambda settings: datasets[id(settings)],
+        build_model=_build_model,
+    ):
+        pipeline.test_pipeline(opt["root_path"])
+    return 0
+
+
+def _train(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
+    resumption = cluster.decided_by_first_rank(partial(find_resumption, opt))
+    state = None
+    if resumption.state_file:
+        state = read_state(resumption.state_file) | {"epoch": 0}  # the loop sees one endless epoch
+        opt["path"]["resume_state"] = resumption.state_file
+        opt["manual_seed"] = state.get("manual_seed", opt["manual_seed"])
+        check_resume(opt, state["iter"])
+        opt["path"]["param_key_g"], opt["path"]["strict_load_g"] = "params", True
+    _check_network(opt)
+    datasets = {phase: _build_dataset(settings) for phase, settings in opt["datasets"].items()}
+    images, settings, seed = len(datasets["train"]), opt["datasets"]["train"], opt["manual_seed"]
+    replicas = opt["world_size"] if opt["dist"] else max(1, opt["num_gpu"])
+    with blaming(f"data set {settings['name']}"):
+        require_one_batch(images, settings, replicas)
+    batch = settings["batch_size_per_gpu"] * replicas
+    sampler = StreamSampler(images, seed, opt["rank"], opt["world_size"], state["iter"] * batch if state else 0)
+    loader = partial(build_dataloader, num_gpu=opt["num_gpu"], dist=opt["dist"])
+    has_workers = settings["num_worker_per_gpu"] > 0
+    # Workers already read ahead, and a thread beside the step would share its random generators.
+    own_settings = settings | {"persistent_workers": has_workers, "prefetch_mode": None}
+    train_loader = loader(SeededSamples(datasets.pop("train"), seed), own_settings, sampler=sampler)
+
+    def create_loaders(_: Any, logger: Any) -> tuple[Any, ...]:
+        for file in resumption.passed_over:
+            logger.warning(f"{file} is missing or damaged; resuming from {resumption.state_file} instead.")
+        logger.info(f"Training on {images} images, {batch} at a time, for {opt['train']['total_iter']} iterations.")
+        val_loaders = [loader(dataset, opt["datasets"][phase]) for phase, dataset in datasets.items()]
+        return train_loader, sampler, val_loaders, 0, opt["train"]["total_iter"]
+
+    pipeline = importlib.import_module("basicsr.train")
+    replacements = {
+        "parse_options": lambda *_, **__: (opt, stock_arguments),
+        "load_resume_state": lambda _: state,
+        "create_train_val_dataloader": create_loaders,
+        "build_model": partial(_build_model, steps_per_epoch=images / batch),
+    }
+    with patch.multiple(pipeline, **replacements), signals.deferring_stops() as finished:
+        train_loader.worker_init_fn = partial(signals.shield_worker, finished)
+        try:
+            pipeline.train_pipeline(opt["root_path"])
+        except signals.Stopped as stop:
+            get_root_logger().warning(str(stop))
+            return stop.exit_status
+    return 0

@@ -1,0 +1,156 @@
+"""MTSNetModel: one optimiser step per iteration of BasicSR's loop."""
+
+import math
+import time
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from basicsr.models.sr_model import SRModel
+from basicsr.utils import get_root_logger
+from basicsr.utils.registry import MODEL_REGISTRY
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.networks import MTSCSNet
+from mtsnet_arch.plugin.checks import blaming, parse_options
+from mtsnet_arch.plugin.durable import DurableModel
+from mtsnet_arch.plugin.preflight import check_classes, check_run
+from mtsnet_arch.plugin.progressive import stage_sizes, take_stage
+from mtsnet_arch.plugin.validation import SharedValidation
+
+
+@MODEL_REGISTRY.register()
+class MTSNetModel(SharedValidation, DurableModel, SRModel):
+    """Trains any image-to-image network. docs/options.md lists its keys."""
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.settings = parse_options(opt)
+        opt = self.settings.model_dump(exclude_unset=True)
+        check_run(self.settings, opt["is_train"])
+        check_classes(opt)
+        super().__init__(opt)
+        network = self.get_bare_model(self.net_g)
+        if self.settings.measurement_noise and not isinstance(network, MTSCSNet):
+            raise InputError("measurement_noise needs network_g:type: MTSCSNet")
+        self.forward_arguments = (self.settings.measurement_noise / 255,) if self.settings.measurement_noise else ()
+        if isinstance(network, MTSCSNet):
+            ratio = network.true_ratio(*network.sensing.size_multiple)
+            get_root_logger().info(f"True ratio on whole windows of {network.sensing.size_multiple}: {ratio:.2%}")
+
+    def init_training_settings(self) -> None:
+        assert self.settings.train is not None
+        self.recipe = self.settings.train
+        super().init_training_settings()
+        self.forward_pass = torch.compile(self.net_g) if self.recipe.compile else self.net_g
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.recipe.precision == "float16")
+        self.skipped_in_a_row = 0
+        self.stage: tuple[int, int] | None = None
+        self.images_since_log, self.last_log_time = 0, time.perf_counter()
+
+    def setup_optimizers(self) -> None:
+        named = dict(self.get_bare_model(self.net_g).named_parameters())
+        multipliers = self.recipe.lr_multipliers or {}
+        groups: dict[float, list[Tensor]] = {}
+        for prefix in multipliers:
+            if not any(name.startswith(prefix) for name in named):
+                raise InputError(f"train:lr_multipliers: no parameter's name starts with {prefix!r}")
+        for name, parameter in named.items():
+            prefix = max((prefix for prefix in multipliers if name.startswith(prefix)), key=len, default="")
+            if parameter.requires_grad:
+                groups.setdefault(multipliers.get(prefix, 1.0), []).append(parameter)
+        settings = dict(self.opt["train"]["optim_g"])
+        listed = [{"params": group, "lr": settings["lr"] * m, "lr_multiplier": m} for m, group in groups.items()]
+        self.optimizer_g = self.get_optimizer(settings.pop("type"), listed, **settings)
+        self.optimizers.append(self.optimizer_g)
+        self.trained = [parameter for group in groups.values() for parameter in group]
+
+    def feed_data(self, data: dict[str, Any]) -> None:
+        self.lq, self.gt = (data[key].to(self.device, non_blocking=True) for key in ("lq", "gt"))
+
+    def optimize_parameters(self, current_iter: int) -> None:
+        lq, gt = self._staged_batch(current_iter)
+        self.optimizer_g.zero_grad()
+        parts = min(self.recipe.accumulation_steps, len(lq))
+        totals: dict[str, Tensor] = {}
+        for index, pair in enumerate(zip(lq.tensor_split(parts), gt.tensor_split(parts), strict=True)):
+            holding_back = index < parts - 1 and isinstance(self.net_g, DistributedDataParallel)
+            with self.net_g.no_sync() if holding_back else nullcontext():
+                losses = self._losses(*pair, share=len(pair[0]) / len(lq))
+                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            totals = {name: loss.detach() + totals.get(name, 0) for name, loss in losses.items()}
+        self.scaler.unscale_(self.optimizer_g)
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self.trained if p.grad is not None], foreach=True)
+
+        figures = torch.stack([*totals.values(), norm])
+        if self.opt["dist"]:  # every rank must take the same decision
+            torch.distributed.all_reduce(figures)
+        self.log_dict = dict(zip([*totals, "grad_norm"], (figures / self.opt["world_size"]).tolist(), strict=True))
+        self.images_since_log += len(lq) * self.opt["world_size"]
+        if all(map(math.isfinite, self.log_dict.values())):
+            self._step(norm)
+        else:
+            self._skip(current_iter, losses_finite=all(math.isfinite(self.log_dict[name]) for name in totals))
+
+    def _staged_batch(self, iteration: int) -> tuple[Tensor, Tensor]:
+        stage = stage_sizes(self.settings.datasets["train"], iteration)
+        if stage is None:
+            return self.lq, self.gt
+        if stage != self.stage:
+            self.stage = stage
+            get_root_logger().info(f"From iteration {iteration}: patches of {stage[0]}, in batches of {stage[1]}.")
+        devices = 1 if self.opt["dist"] else max(1, self.opt["num_gpu"])
+        return take_stage(self.lq, self.gt, stage[0], stage[1] * devices)
+
+    def _losses(self, lq: Tensor, gt: Tensor, share: float) -> dict[str, Tensor]:
+        precision = getattr(torch, self.recipe.precision)
+        mixed = nullcontext() if precision == torch.float32 else torch.autocast(self.device.type, precision)
+        with mixed, blaming("network_g does not suit the data"):
+            output = self.forward_pass(lq, *self.forward_arguments).float()
+            if output.shape != gt.shape:
+                raise InputError(f"it gives {list(output.shape)} for a target of {list(gt.shape)}; check scale")
+        losses = {}
+        if self.cri_pix:
+            is_sum = getattr(self.cri_pix, "reduction", None) == "sum"
+            losses["l_pix"] = self.cri_pix(output, gt) * (1 if is_sum else share)
+        if self.cri_perceptual:
+            both = zip(("l_percep", "l_style"), self.cri_perceptual(output, gt), strict=True)
+            losses |= {name: loss * share for name, loss in both if loss is not None}
+        return losses
+
+    def _step(self, norm: Tensor) -> None:
+        if self.recipe.grad_clip:
+            torch.nn.utils.clip_grads_with_norm_(self.trained, self.recipe.grad_clip, norm, foreach=True)
+        self.scaler.step(self.optimizer_g)
+        self.scaler.update()
+        self.skipped_in_a_row = 0
+        if self.ema_decay > 0:
+            self.model_ema(self.ema_decay)
+
+    def _skip(self, iteration: int, losses_finite: bool) -> None:
+        self.scaler.update()
+        if losses_finite and self.scaler.is_enabled() and self.scaler.get_scale() > 2**-14:
+            return  # float16 overflowed, which is how the scaler finds its scale
+        self.skipped_in_a_row += 1
+        get_root_logger().warning(f"Iteration {iteration} is skipped: its loss or gradient is not finite.")
+        if self.skipped_in_a_row >= self.recipe.max_skipped_steps:
+            self.save_on_every_rank(iteration)
+            raise InputError(
+                f"{self.skipped_in_a_row} iterations in a row were not finite. The last good weights are saved as "
+                f"iteration {iteration}. Check the data, or lower train:optim_g:lr"
+            )
+
+    def get_current_log(self) -> dict[str, Any]:
+        now = time.perf_counter()
+        rate = self.images_since_log / (now - self.last_log_time)
+        self.images_since_log, self.last_log_time = 0, now
+        return super().get_current_log() | {"images_per_second": rate, "lr": self.get_current_learning_rate()[0]}
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"scaler": self.scaler.state_dict()}
+
+    def resume_training(self, resume_state: dict[str, Any]) -> None:
+        super().resume_training(resume_state)
+        if resume_state.get("scaler"):
+            self.scaler.load_state_dict(resume_state["scaler"])

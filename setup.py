@@ -1,0 +1,22 @@
+"""Adds the start-up hook to wheels, editable ones included. All other settings are in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+# The name sorts after an editable install's own .pth file, which makes the package importable.
+HOOK_FILE = "mtsnet_arch.pth"
+HOOK = "import mtsnet_arch.plugin.hook; mtsnet_arch.plugin.hook.install_at_start()\n"
+
+
+class BuildWithHook(build_py):
+    def run(self) -> None:
+        super().run()
+        # An editable wheel takes nothing from build_lib; its root is the install command's.
+        root = Path(self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib)
+        root.mkdir(parents=True, exist_ok=True)
+        (root / HOOK_FILE).write_text(HOOK)
+
+
+setup(cmdclass={"build_py": BuildWithHook})
