@@ -1,18 +1,26 @@
 """Every family of kernels against the float64 definition, in output and in every gradient."""
 
+import dataclasses
+import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 from mtsnet_arch import ops
 from mtsnet_arch.kernels.cpu import memory
+from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
+from mtsnet_arch.ops.backends import choose_backend
 
-pytestmark = pytest.mark.parametrize("backend", ["numba"])
+NEEDS_TRITON = pytest.mark.skipif(not coverage.HAS_TRITON, reason="Triton is not installed")
+both_families = pytest.mark.parametrize("backend", ["numba", pytest.param("triton", marks=NEEDS_TRITON)])
+every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+# The interpreter warns of the lanes that overhang an image too, which are never stored.
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 
 GUARD = 256
 batches, seeds = st.integers(1, 3), st.integers(0, 2**31)
@@ -33,30 +41,103 @@ class PoisonedNumpy:
         return getattr(np, name)
 
 
-def check(backend, operation, shapes, seed):
-    generator = torch.Generator().manual_seed(seed)
-    tensors = [None if shape is None else torch.randn(shape, generator=generator).requires_grad_() for shape in shapes]
+class PoisonedTorch:
+    """The same for the Triton kernels, whose interpreter reports no overrun."""
+
+    def __init__(self):
+        self.blocks = []
+
+    def empty(self, shape, dtype, device):
+        self.blocks.append(torch.full((math.prod(shape) + 2 * GUARD,), math.nan, dtype=dtype, device=device))
+        return self.blocks[-1][GUARD:-GUARD].view(shape)
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+
+def poison(backend, patch):
+    """Take over the allocations of a family of kernels."""
+    if backend == "numba":
+        poisoned = PoisonedNumpy()
+        patch.setattr(memory, "np", poisoned)
+        patch.setattr(memory, "SMALLEST_REUSED", math.inf)
+        patch.setattr(memory, "arena", memory.allocate)
+    else:
+        poisoned = PoisonedTorch()
+        patch.setattr("mtsnet_arch.kernels.cuda.launch.torch", poisoned)
+        patch.setattr(torch.backends.cudnn, "allow_tf32", False)
+        if interpreted(backend):  # it spends half its time on overflow checks whose results it discards
+            from triton.runtime.interpreter import interpreter_builder as builder
+
+            patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+    return poisoned
+
+
+def interpreted(backend):
+    return backend == "triton" and coverage.INTERPRETED
+
+
+def generated(*strategies, **named_strategies):
+    """`given`, for both families. The interpreter is slow, so it gets fewer cases."""
+
+    def decorate(test):
+        @both_families
+        def run(backend):
+            count = 8 if interpreted(backend) else settings().max_examples
+            limits = settings(max_examples=count, suppress_health_check=[HealthCheck.filter_too_much])
+            limits(given(*strategies, **named_strategies)(test))(backend)
+
+        return run
+
+    return decorate
+
+
+def check(backend, operation, shapes, seed, dtype=torch.float32, spread=1.0, strided=False):
+    generator, inputs = torch.Generator().manual_seed(seed), PoisonedTorch()
+    device = "cpu" if backend == "numba" or interpreted(backend) else "cuda"
+
+    def draw(shape):
+        tensor = inputs.empty(shape[::-1] if strided else shape, dtype, device)
+        tensor = tensor.permute(*reversed(range(len(shape)))) if strided else tensor
+        return tensor.copy_(spread * torch.randn(shape, generator=generator))
+
+    tensors = [None if shape is None else draw(shape).requires_grad_() for shape in shapes]
     exact = [None if tensor is None else tensor.detach().double().requires_grad_() for tensor in tensors]
     expected = getattr(definitions, operation)(*exact)
-    grad = torch.randn(expected.shape, generator=generator)
+    grad = draw(expected.shape)
 
     def with_grads(output, inputs):
         return [output, *torch.autograd.grad(output, [t for t in inputs if t is not None], grad.to(output.dtype))]
 
-    poisoned = PoisonedNumpy()
+    assert choose_backend(backend, operation, tensors).backend == backend
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memory, "np", poisoned)
-        patch.setattr(memory, "SMALLEST_REUSED", math.inf)
-        patch.setattr(memory, "arena", memory.allocate)
+        poisoned = poison(backend, patch)
+        patch.setattr(definitions, operation, None)  # so that only the kernels can give the results
         results = with_grads(getattr(ops, operation)(*tensors, backend=backend), tensors)
-    for block in poisoned.blocks:
-        assert np.isnan(block[:GUARD]).all() and np.isnan(block[-GUARD:]).all()
+    assert poisoned.blocks
+    for block in map(torch.as_tensor, poisoned.blocks + inputs.blocks):
+        assert block[:GUARD].isnan().all() and block[-GUARD:].isnan().all()
+    tolerance = 2e-5 if dtype == torch.float32 else 2 * torch.finfo(dtype).eps
     for index, (result, wanted) in enumerate(zip(results, with_grads(expected, exact), strict=True)):
-        assert result.shape == wanted.shape
-        assert (result - wanted).norm() <= 2e-5 * wanted.norm(), f"result {index} of {operation}"
+        assert result.shape == wanted.shape and result.dtype == dtype
+        assert (result - wanted).norm() <= tolerance * wanted.norm(), f"result {index} of {operation}"
 
 
-@given(
+def gate_shapes(image, groups, heads, residual=True):
+    wide = 2 * heads * image[1]
+    return [image, image if residual else None, (wide, image[1] // groups), (wide,), (wide, 3, 3)]
+
+
+def feed_forward_shapes(image, hidden):
+    return [image, (2 * hidden, image[1]), (2 * hidden,), (2 * hidden, 3, 3), (image[1], hidden)]
+
+
+def tensor_sum_shapes(image, out_channels, windows, terms, norm=True):
+    scale = [[(terms, side, side), (terms, side, side), (terms, image[1], out_channels)] for side in windows]
+    return [image, *[image[1:2] if norm else None] * 2, *itertools.chain(*scale)]
+
+
+@generated(
     batch=batches,
     channels=st.tuples(st.integers(1, 20), st.integers(1, 20)),
     scales=st.lists(st.tuples(*[st.sampled_from([1, 2, 3, 4, 8])] * 2, st.integers(1, 4)), min_size=1, max_size=3),
@@ -76,29 +157,94 @@ def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed)
     for down, across, terms in scales:
         shapes += [(terms, down * unit[0], down * unit[2]), (terms, across * unit[1], across * unit[3])]
         shapes.append((terms, *channels))
+    if interpreted(backend):  # it gets the small ones of these cases, and the fixed ones below
+        tiles = [math.ceil(size[axis] * max(1, unit[axis + 2] / unit[axis]) / 16) for axis in (0, 1)]
+        assume(batch * math.prod(tiles) * sum(scale[2] for scale in scales) * channels[0] <= 30)
     check(backend, "tensor_sum", shapes, seed)
 
 
-@given(batches, st.integers(1, 4), st.integers(1, 12), st.integers(1, 4), sides, sides, st.booleans(), seeds)
+@generated(batches, st.integers(1, 4), st.integers(1, 12), st.integers(1, 4), sides, sides, st.booleans(), seeds)
 @example(1, 4, 14, 4, 64, 64, True, 0)
 @example(1, 6, 30, 6, 20, 20, True, 0)
 @example(1, 1, 3, 4, 1, 1, False, 0)
 def test_multi_head_gate(backend, batch, groups, group_width, heads, height, width, residual, seed):
-    image = batch, groups * group_width, height, width
-    wide = 2 * heads * image[1]
-    shapes = [image, image if residual else None, (wide, group_width), (wide,), (wide, 3, 3)]
+    assume(not interpreted(backend) or batch * heads * math.ceil(height * width / 128) <= 4)
+    shapes = gate_shapes((batch, groups * group_width, height, width), groups, heads, residual)
     check(backend, "multi_head_gate", shapes, seed)
 
 
-@given(batches, st.integers(3, 30), st.integers(1, 70), sides, sides, seeds)
+@generated(batches, st.integers(3, 30), st.integers(1, 70), sides, sides, seeds)
 @example(1, 56, 123, 64, 64, 0)
 @example(1, 180, 360, 20, 20, 0)
 def test_gated_feed_forward(backend, batch, channels, hidden, height, width, seed):
-    shapes = [(batch, channels, height, width), (2 * hidden, channels), (2 * hidden,), (2 * hidden, 3, 3)]
-    check(backend, "gated_feed_forward", [*shapes, (channels, hidden)], seed)
+    assume(not interpreted(backend) or batch * math.ceil(hidden / 32) * math.ceil(height * width / 128) <= 2)
+    check(backend, "gated_feed_forward", feed_forward_shapes((batch, channels, height, width), hidden), seed)
 
 
+@pytest.mark.parametrize("backend", ["numba"])  # on GPUs it is left to the library
 @given(batches, st.integers(1, 30), st.integers(1, 30), sides, sides, st.booleans(), st.booleans(), seeds)
 def test_convolve(backend, batch, channels, out_channels, height, width, residual, bias, seed):
     shapes = [(batch, channels, height, width), (batch, out_channels, height, width) if residual else None]
     check(backend, "convolve", [*shapes, (out_channels, channels, 3, 3), (out_channels,) if bias else None], seed)
+
+
+def layer_shapes(image, heads, mlp_ratio, windows=(8, 16), terms=3):
+    """The three operations of one layer. The tensor sum gets one whole window."""
+    batch, channels = image[:2]
+    return {
+        "multi_head_gate": gate_shapes(image, heads, heads),
+        "gated_feed_forward": feed_forward_shapes(image, int(mlp_ratio * channels)),
+        "tensor_sum": tensor_sum_shapes((batch, channels, windows[-1], windows[-1]), channels, windows, terms),
+    }
+
+
+@both_families
+@every_dtype
+def test_the_papers_layer_in_every_dtype(backend, dtype):
+    for operation, shapes in layer_shapes((1, 56, 7, 9), 4, 2.2).items():
+        check(backend, operation, shapes, 0, dtype, spread=0.5)
+
+
+@both_families
+@pytest.mark.parametrize(("width", "heads", "mlp_ratio"), [(48, 4, 2.2), (60, 6, 2), (90, 6, 2.2), (180, 6, 2)])
+def test_other_widths(backend, width, heads, mlp_ratio):
+    for operation, shapes in layer_shapes((1, width, 4, 7), heads, mlp_ratio, windows=(16,), terms=1).items():
+        check(backend, operation, shapes, 0, torch.float16, spread=0.25)
+
+
+@both_families
+def test_the_stem(backend):
+    check(backend, "tensor_sum", tensor_sum_shapes((1, 3, 16, 16), 56, (8, 16), 9, norm=False), 0)
+
+
+@both_families
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_the_largest_windows(backend, dtype):
+    windows = [(1, 64, 64), (1, 32, 32), (1, 3, 2), (1, 32, 32), (1, 64, 64), (1, 3, 2)]
+    for axis, image in enumerate([(1, 3, 64, 32), (1, 3, 32, 64)]):
+        check(backend, "tensor_sum", [image, None, None, *windows[3 * axis : 3 * axis + 3]], 0, dtype, spread=0.5)
+
+
+@both_families
+def test_windows_that_straddle_tiles(backend):
+    check(backend, "tensor_sum", [(1, 3, 40, 21), (3,), (3,), (2, 20, 7), (2, 7, 13), (2, 3, 4)], 0)
+
+
+@both_families
+def test_any_strides(backend):
+    for operation, shapes in layer_shapes((2, 6, 9, 15), 2, 2, windows=(4, 8), terms=2).items():
+        check(backend, operation, shapes, 0, strided=True)
+
+
+@NEEDS_TRITON
+def test_triton_sums_gradients_over_runs_of_images(monkeypatch):
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.WORKSPACE_BYTES", 1)
+    for operation, shapes in layer_shapes((3, 4, 5, 6), 1, 2, windows=(4,), terms=2).items():
+        check("triton", operation, shapes, 0)
+
+
+@NEEDS_TRITON
+def test_triton_sums_gradients_over_programs(monkeypatch):
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.FEWEST_STEPS", 2)
+    for operation, shapes in layer_shapes((3, 3, 5, 6), 1, 2, windows=(4,), terms=2).items():
+        check("triton", operation, shapes, 0)

@@ -1,0 +1,181 @@
+"""The Triton kernels inside a network: on a GPU if there is one, and otherwise under the interpreter."""
+
+import copy
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from torch import distributed
+from torch._subclasses import FakeTensorMode
+
+from mtsnet_arch import MTS, MTSNet, ops, set_backend
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.kernels.cuda import coverage
+from mtsnet_arch.ops import fused
+from mtsnet_arch.ops.backends import choose_backend
+
+pytestmark = pytest.mark.skipif(not coverage.HAS_TRITON, reason="Triton is not installed")
+
+ROOT = Path(__file__).parents[2]
+DEVICE = "cpu" if coverage.INTERPRETED else "cuda"
+# Forward and backward: the stem's tensor sum, and one layer.
+ONE_STEP = {"tensor_sum": 4, "multi_head_gate": 2, "gated_feed_forward": 2}
+
+
+@pytest.fixture(autouse=True)
+def _no_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    calls, find = Counter(), fused._kernel
+
+    def counted(backend, operation):
+        assert backend == "triton"
+        calls[operation] += 1
+        return find(backend, operation)
+
+    monkeypatch.setattr(fused, "_kernel", counted)
+    return calls
+
+
+def small_network(**settings):
+    torch.manual_seed(0)
+    windows = {"window_sizes": (4, 8), "stem_window_sizes": (8,), "num_terms": 1, "stem_terms": 1}
+    return MTSNet(8, (1,), num_heads=2, **windows, **settings, backend="triton").to(DEVICE)
+
+
+def images(batch=1):
+    return torch.rand(batch, 3, 7, 8, generator=torch.Generator().manual_seed(1)).to(DEVICE)
+
+
+def step(network, image):
+    """The output, then every parameter's gradient."""
+    network.zero_grad()
+    output = network(image)
+    output.square().mean().backward()
+    return [output.detach(), *(parameter.grad for parameter in network.parameters())]
+
+
+def assert_follows_definition(results, network, image, tolerance=2e-5):
+    exact = step(set_backend(copy.deepcopy(network), "torch").double(), image.double())
+    for index, (result, wanted) in enumerate(zip(results, exact, strict=True)):
+        assert (result - wanted).norm() <= tolerance * wanted.norm(), index
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_autocast(kernel_calls, dtype):
+    network, dtypes = small_network(), []
+    layer = network.blocks[0].layers[0]
+    hook = layer.gate.register_forward_hook(lambda _, inputs, output: dtypes.extend([inputs[0].dtype, output.dtype]))
+    with torch.autocast(DEVICE, dtype):
+        output = network(images())
+    hook.remove()
+    loss_scale = 1024
+    (loss_scale * output.square().mean()).backward()
+    assert kernel_calls == ONE_STEP
+    assert dtypes == [dtype, torch.float32]  # the branch is rounded, and the residual stream is not
+    results = [output, *(parameter.grad / loss_scale for parameter in network.parameters())]
+    assert_follows_definition(results, network, images(), tolerance=4 * torch.finfo(dtype).eps)
+
+
+def test_compiles_as_one_graph(kernel_calls):
+    network = small_network()
+    compiled = torch.compile(network, fullgraph=True, backend="aot_eager" if DEVICE == "cpu" else "inductor")
+    results = step(compiled, images())
+    assert kernel_calls == ONE_STEP
+    assert_follows_definition(results, network, images())
+
+
+def test_use_checkpoint(kernel_calls):
+    network = small_network(use_checkpoint=True)
+    results = step(network, images())
+    assert all(kernel_calls[operation] > count for operation, count in ONE_STEP.items())
+    assert_follows_definition(results, network, images())
+
+
+def train_one_rank(rank, folder):
+    torch.backends.cudnn.allow_tf32 = False
+    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    network = torch.nn.parallel.DistributedDataParallel(small_network())
+    torch.save(step(network, images(2)[rank : rank + 1]), f"{folder}/{rank}.pt")
+    distributed.destroy_process_group()
+
+
+def test_distributed_data_parallel(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment) for rank in (0, 1)]
+    try:
+        assert [rank.wait(200) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    assert all(map(torch.equal, first[1:], second[1:]))
+    assert_follows_definition([torch.cat([first[0], second[0]]), *first[1:]], small_network(), images(2))
+
+
+def test_shapes_not_covered_run_the_definition(kernel_calls):
+    layer, x = MTS(1, 1, (80,), backend="triton", device=DEVICE), torch.rand(1, 1, 80, 80, device=DEVICE)
+    assert torch.equal(layer(x), set_backend(layer, "torch")(x))
+    assert not kernel_calls
+    assert "windows of up to 64" in choose_backend("triton", "tensor_sum", (x, None, None, *layer.scales()[0])).reason
+    for shape, reason in [((1, 257, 1, 1), "256 channels"), ((1, 1, 2**16, 2**15), "pixels")]:
+        choice = choose_backend("triton", "multi_head_gate", [x[:, :, :1, :1].expand(shape)])
+        assert choice.backend == "torch" and reason in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({}, "one cuda device"),
+        ({"mtsnet_arch.kernels.cuda.coverage.HAS_TRITON": False}, "not installed"),
+        ({"torch.version.hip": "7.0"}, "AMD"),
+    ],
+)
+def test_raises_when_named_and_unable_to_run(monkeypatch, changes, message):
+    monkeypatch.setattr(coverage, "INTERPRETED", False)
+    for name, value in changes.items():
+        monkeypatch.setattr(name, value)
+    with pytest.raises(InputError, match=message):
+        MTS(3, 3, backend="triton")(torch.rand(1, 3, 8, 8))
+
+
+def test_choice_on_cuda(monkeypatch):
+    monkeypatch.setattr(coverage, "INTERPRETED", False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    with FakeTensorMode():
+        tensors = [torch.empty(1, 56, 8, 8, device="cuda")]
+    choice = choose_backend("auto", "multi_head_gate", tensors)
+    assert choice.backend == "torch" and "by name" in choice.reason
+    assert choose_backend("triton", "multi_head_gate", tensors).backend == "triton"
+    assert choose_backend("triton", "convolve", tensors).backend == "torch"
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
+    with pytest.raises(InputError, match="compute capability"):
+        choose_backend("triton", "multi_head_gate", tensors)
+
+
+@pytest.mark.parametrize(("convolutions", "products"), [(True, False), (False, True)])
+def test_float32_products_obey_the_tf32_settings(request, monkeypatch, convolutions, products):
+    modes = {}
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", convolutions)
+    request.addfinalizer(partial(setattr, torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.backends.cuda.matmul.allow_tf32 = products
+    monkeypatch.setattr(
+        "mtsnet_arch.kernels.cuda.launch.launch",
+        lambda kernel, *_, MODE=None, **settings: modes.update({kernel.__name__: MODE == "tf32"}),
+    )
+    x, factor = torch.rand(1, 2, 2, 2, device=DEVICE), torch.rand(1, 2, 2, device=DEVICE)
+    ops.tensor_sum(x, None, None, factor, factor, factor, backend="triton")
+    ops.multi_head_gate(x, None, x.view(4, 2), x.flatten()[:4], x.new_ones(4, 3, 3), backend="triton")
+    assert (modes["gate_forward"], modes["sum_scales"]) == (convolutions, products)
+
+
+if __name__ == "__main__":
+    train_one_rank(int(sys.argv[1]), sys.argv[2])

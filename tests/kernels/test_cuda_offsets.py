@@ -1,0 +1,90 @@
+"""Offsets past 2^31, shown on a CPU: tensors are sparse files, and only a launch's last programs run."""
+
+import itertools
+import math
+
+import pytest
+import torch
+
+from mtsnet_arch import ops
+from mtsnet_arch.kernels.cuda import coverage
+from mtsnet_arch.ops import definitions
+
+interpreter = pytest.importorskip("triton.runtime.interpreter")
+pytestmark = pytest.mark.skipif(not coverage.INTERPRETED, reason="benchmarks/gpu.py checks this on a GPU")
+
+CHANNELS, LAST_PROGRAMS = 15, 4
+TOLERANCE = 2 * torch.finfo(torch.float16).eps
+WEIGHTS = {
+    "multi_head_gate": [None, (2 * CHANNELS, CHANNELS), (2 * CHANNELS,), (2 * CHANNELS, 3, 3)],
+    "gated_feed_forward": [(8, CHANNELS), (8,), (8, 3, 3), (CHANNELS, 4)],
+    "tensor_sum": [(CHANNELS,), (CHANNELS,), (1, 8, 8), (1, 8, 8), (1, CHANNELS, CHANNELS)],
+}
+
+
+@pytest.fixture
+def sparse(tmp_path):
+    numbers = itertools.count()
+
+    def zeros(shape, dtype=torch.float16, device=None):
+        path = tmp_path / str(next(numbers))
+        tensor = torch.from_file(str(path), shared=True, size=math.prod(shape), dtype=dtype)
+        path.unlink()
+        return tensor.view(shape)
+
+    return zeros
+
+
+@pytest.fixture
+def last_programs_only(monkeypatch):
+    builder, run = interpreter.interpreter_builder, interpreter.InterpretedFunction.run
+
+    def run_last(kernel, *arguments, grid, **settings):
+        if "steps" in kernel.arg_names:  # each of its programs would loop over a million pixels
+            return
+        first = max(0, grid[0] - LAST_PROGRAMS)
+        with monkeypatch.context() as patch:
+            patch.setattr(builder, "set_grid_idx", lambda x, y, z: setattr(builder, "grid_idx", (first + x, y, z)))
+            run(kernel, *arguments, grid=(grid[0] - first, *grid[1:]), **settings)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "run", run_last)
+
+
+def assert_close(result, wanted):
+    assert (result - wanted).norm() <= TOLERANCE * wanted.norm()
+
+
+@pytest.mark.parametrize("operation", WEIGHTS)
+@pytest.mark.parametrize(("batch", "height"), [(2**19, 32), (1, 2**24)], ids=["many images", "one tall image"])
+def test_the_end_of_a_huge_tensor(monkeypatch, sparse, last_programs_only, operation, batch, height):
+    from mtsnet_arch.kernels.cuda import launch
+
+    def end(tensor, rows=32):
+        return tensor.detach()[-1:, :, -rows:]
+
+    x, grad = (sparse((batch, CHANNELS, height, 16)) for _ in range(2))
+    assert end(x)[:, -1].storage_offset() > 2**31
+    end(x).normal_(), end(grad).normal_()
+    weights = [shape and torch.randn(shape) / 2 for shape in WEIGHTS[operation]]
+    exact = end(x).double().requires_grad_()
+    expected = getattr(definitions, operation)(exact, *(w if w is None else w.double() for w in weights))
+
+    monkeypatch.setattr(launch, "WORKSPACE_BYTES", 2**60)
+    monkeypatch.setattr(torch, "empty", sparse)
+    output = getattr(ops, operation)(x.requires_grad_(), *weights, backend="triton")
+    assert_close(end(output, 16), end(expected, 16))
+    if operation != "tensor_sum":  # whose backward pass has a library product over the whole tensor
+        (grad_x,), (wanted,) = torch.autograd.grad(output, x, grad), torch.autograd.grad(expected, exact, end(grad))
+        assert_close(end(grad_x, 16), end(wanted, 16))
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_weight_gradients_across_huge_strides(sparse, axis):
+    from mtsnet_arch.kernels.cuda.pixel_sums import sum_outer_products
+
+    strides = [27, 9, 3, 1]
+    strides[axis] = 2**30 + 81  # it fits in 32 bits, and its double does not
+    left, right = (sparse((2**31 + 256,)).as_strided((3, 3, 3, 3), strides) for _ in range(2))
+    left.copy_(torch.randn(left.shape)), right.copy_(torch.randn(right.shape))
+    wanted = torch.einsum("bgpm,bgpn->gmn", left.double(), right.double())
+    assert_close(sum_outer_products(left, right, 3, "ieee"), wanted)
