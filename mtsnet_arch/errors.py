@@ -12,9 +12,10 @@ class InputError(ValueError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or all of them when none is near."""
-    choices = sorted(choices)
-    nearest = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(map(repr, choices))}."
+    spelt = {choice.lower(): choice for choice in sorted(choices)}
+    if nearest := difflib.get_close_matches(word.lower(), spelt, n=1):
+        return f"Did you mean {spelt[nearest[0]]!r}?"
+    return f"Choose from {', '.join(map(repr, spelt.values()))}."
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:

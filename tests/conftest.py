@@ -1,5 +1,7 @@
+import logging
 import os
 import runpy
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,3 +32,26 @@ def shared():
 @pytest.fixture(scope="session")
 def reference(shared):
     return SimpleNamespace(**runpy.run_path(str(shared / "reference/plain_mtsnet.py")))
+
+
+@pytest.fixture
+def mtsnet(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in `tmp_path`. Returns what it printed; a refusal raises SystemExit."""
+    from mtsnet_arch.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        # BasicSR sets up its log file once per process.
+        if "basicsr.utils.logger" in sys.modules:
+            sys.modules["basicsr.utils.logger"].initialized_logger.clear()
+        for name in ("basicsr", "mtsnet_arch"):
+            monkeypatch.setattr(logging.getLogger(name), "handlers", [])
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        return "".join(capsys.readouterr())
+
+    return run

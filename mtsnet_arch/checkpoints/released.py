@@ -67,15 +67,14 @@ def from_released_keys(state: State) -> State:
 
 def _our_shape(key: str, value: Tensor, channels: int) -> Tensor:
     if ".gate." in key:
-        rows = value.unflatten(0, (-1, 2, channels))
-        return rows.flatten(3) if key.endswith("expand") else rows.squeeze(3) if key.endswith("depthwise") else rows
+        return (value if key.endswith("bias") else value.flatten(1)).unflatten(0, (-1, 2, channels))
     return value.flatten() if key.endswith(".scale") else value
 
 
 def _their_shape(key: str, value: Tensor) -> Tensor:
     if ".gate." in key:
-        rows = value.flatten(0, 2)
-        return rows[..., None, None] if key.endswith("expand") else rows[:, None] if key.endswith("depthwise") else rows
+        trailing = {"expand": (value.shape[-1], 1, 1), "depthwise": (1, 3, 3), "bias": ()}[key.rpartition(".")[2]]
+        return value.reshape(-1, *trailing)
     return value.view(1, -1, 1, 1) if key.endswith(".scale") else value
 
 

@@ -128,7 +128,7 @@ def decode(content: bytes | memoryview, name: str) -> Pixels:
 
 
 def to_tensor(pixels: Pixels, channels: int | None = None) -> Tensor:
-    """[C, H, W] in [0, 1], scaled by the pixels' own depth. Grey is repeated, or colour made luma, to suit `channels`."""
+    """[C, H, W] in [0, 1], scaled by its own depth. Grey is repeated, or colour made luma, to suit `channels`."""
     planes = np.divide(pixels.transpose(2, 0, 1), np.iinfo(pixels.dtype).max, dtype=np.float32, order="C")
     if channels is None or channels == len(planes):
         return torch.from_numpy(planes)

@@ -1,7 +1,8 @@
 """Running a network on an image of any size, in bounded memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,10 @@ from mtsnet_arch.ops import check_image
 
 # Pixels times channels in one tile. The fused CPU kernels hold five such tensors, and the definition about thirty.
 TILE_VALUES = 56 * 896**2
+
+
+class NonFiniteOutput(InputError):
+    pass
 
 
 class Span(NamedTuple):
@@ -52,7 +57,7 @@ def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     cuts = [0, *((border + inner * index // count) * grid for index in range(1, count)), size]
     return [
         Span(max(0, start - border * grid), min(size, stop + border * grid), start, stop)
-        for start, stop in zip(cuts, cuts[1:], strict=False)
+        for start, stop in pairwise(cuts)
     ]
 
 
@@ -71,16 +76,27 @@ def plan_tiles(network: nn.Module, height: int, width: int, tile: int | None = N
     return [(down, across) for down in rows for across in columns]
 
 
-def restore_tiles(
-    network: nn.Module, read: Any, size: tuple[int, int], tile: int | None = None, self_ensemble: bool = False
-) -> Iterator[tuple[slice, slice, Tensor]]:
-    """The output's rows, columns and values, tile by tile. `read(rows, columns)` gives the input [1, C, h, w]."""
-    weight, scale = next(network.parameters()), getattr(network, "upscale", 1)
-    for down, across in plan_tiles(network, *size, tile):
+def fill_by_tiles(
+    target: Any,
+    network: nn.Module,
+    compute: Callable[[slice, slice], Tensor],
+    convert: Callable[[Tensor], Any],
+    tile: int | None,
+) -> None:
+    """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, the output for that part of the input."""
+    scale = getattr(network, "upscale", 1)
+    for down, across in plan_tiles(network, target.shape[1] // scale, target.shape[2] // scale, tile):
         with torch.no_grad():
-            piece = read(down.read(), across.read()).to(weight.device, weight.dtype)
-            output = _eight_ways(network, piece) if self_ensemble else network(piece)
-        yield down.write(scale), across.write(scale), output[..., down.keep(scale), across.keep(scale)]
+            kept = compute(down.read(), across.read())[:, down.keep(scale), across.keep(scale)]
+        if not math.isfinite(kept.sum(dtype=torch.float32)):
+            raise NonFiniteOutput("the network's output is not finite; check the weights, or use float32")
+        target[:, down.write(scale), across.write(scale)] = convert(kept)
+
+
+def run_network(network: nn.Module, image: Tensor, self_ensemble: bool) -> Tensor:
+    weight = next(network.parameters())
+    image = image.to(weight.device, weight.dtype)
+    return _eight_ways(network, image) if self_ensemble else network(image)
 
 
 def _eight_ways(network: nn.Module, image: Tensor) -> Tensor:
@@ -102,19 +118,9 @@ def restore(network: nn.Module, image: Tensor, *, tile: int | None = None, self_
     scale = getattr(network, "upscale", 1)
     restored = image.new_empty(batch, channels, height * scale, width * scale)
     for source, target in zip(image, restored, strict=True):
-        tiles = restore_tiles(
-            network, lambda *at, s=source: s[None, :, at[0], at[1]], (height, width), tile, self_ensemble
-        )
-        for rows, columns, values in tiles:
-            target[:, rows, columns] = require_finite(values[0])
+
+        def compute(rows: slice, columns: slice, source: Tensor = source) -> Tensor:
+            return run_network(network, source[None, :, rows, columns], self_ensemble)[0]
+
+        fill_by_tiles(target, network, compute, lambda values: values, tile)
     return restored
-
-
-def require_finite(output: Tensor) -> Tensor:
-    if not math.isfinite(output.sum(dtype=torch.float32)):
-        raise NonFiniteOutput("the network's output is not finite; check the weights, or use float32")
-    return output
-
-
-class NonFiniteOutput(InputError):
-    pass

@@ -42,7 +42,7 @@ class MHG(FusedLayer):
         rows = (num_heads, 2, channels)
         self.expand = nn.Parameter(torch.empty(*rows, channels // groups, device=device, dtype=dtype))
         self.bias = nn.Parameter(torch.empty(rows, device=device, dtype=dtype))
-        self.depthwise = nn.Parameter(torch.empty(*rows, 3, 3, device=device, dtype=dtype))
+        self.depthwise = nn.Parameter(torch.empty(*rows, 9, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -56,8 +56,8 @@ class MHG(FusedLayer):
         ops.check_image(x, self.channels)
         depthwise: Tensor = self.depthwise
         if scale is not None:  # scaling one side of each product scales the result
-            depthwise = depthwise * torch.stack([scale, torch.ones_like(scale)])[:, :, None, None]
-        weights = (weight.flatten(0, 2) for weight in (self.expand, self.bias, depthwise))
+            depthwise = depthwise * torch.stack([scale, torch.ones_like(scale)])[:, :, None]
+        weights = self.expand.flatten(0, 2), self.bias.flatten(), depthwise.reshape(-1, 3, 3)
         return ops.multi_head_gate(x, residual, *weights, backend=self.backend)
 
     def count_macs(self, height: int, width: int) -> int:

@@ -13,7 +13,7 @@ from mtsnet_arch.layers import MHG, MTS
 from mtsnet_arch.layers.base import Device, require_counts, require_positive
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, pad_reflect_adjoint, padded_size
-from mtsnet_arch.networks.dct_start import start_from_dct
+from mtsnet_arch.networks.dct_start import kept_energy, start_from_dct
 from mtsnet_arch.networks.mtsnet import MTSNet
 
 # Tried in turn. All divide 256, and larger windows allow finer steps of the ratio.
@@ -21,18 +21,21 @@ DEFAULT_WINDOWS = ((32, 64), (64, 128), (128, 256))
 CLOSE_ENOUGH = 0.97
 
 
-def choose_windows(ratio: float, window_sizes: Windows | None) -> tuple[tuple[Size, ...], list[Size]]:
-    """Windows, and the squarest output windows that measure just under `ratio` of their values."""
+def choose_windows(
+    ratio: float, window_sizes: Windows | None, channels: int, num_terms: int
+) -> tuple[tuple[Size, ...], list[Size]]:
+    """Windows, and output windows that measure just under `ratio` of their values and suit a DCT start best."""
     for candidate in DEFAULT_WINDOWS if window_sizes is None else (window_sizes,):
         windows = parse_windows("window_sizes", candidate)
         rows, columns = (math.gcd(*sides) for sides in zip(*windows, strict=True))
         budget = ratio * rows * columns
-        shapes = [(down, across) for down in range(1, rows + 1) for across in range(1, columns + 1)]
-        fitting = [shape for shape in shapes if math.prod(shape) <= budget]
-        close = [shape for shape in fitting if math.prod(shape) >= CLOSE_ENOUGH * budget]
-        if close or (fitting and window_sizes is not None):
-            squarest = min(close, key=lambda shape: (max(shape) / min(shape), -math.prod(shape)), default=None)
-            down, across = squarest or max(fitting, key=math.prod)
+        shapes = [(down, min(columns, int(budget / down))) for down in range(1, min(rows, int(budget)) + 1)]
+        close = [shape for shape in shapes if math.prod(shape) >= CLOSE_ENOUGH * budget]
+        if close or (shapes and window_sizes is not None):
+            down, across = max(
+                close or [max(shapes, key=math.prod)],
+                key=lambda shape: kept_energy(channels, (rows, columns), shape, num_terms * len(windows)),
+            )
             return windows, [(height // rows * down, width // columns * across) for height, width in windows]
     raise InputError(f"ratio {ratio} is too small for window_sizes {candidate}")
 
@@ -58,7 +61,7 @@ class MTSCSNet(nn.Module):
         >>> network = MTSCSNet(ratio=0.1)
         >>> measurements = network.sense(torch.rand(1, 3, 64, 128))
         >>> measurements.shape, network.reconstruct(measurements, (64, 128)).shape
-        (torch.Size([1, 3, 20, 40]), torch.Size([1, 3, 64, 128]))
+        (torch.Size([1, 3, 12, 68]), torch.Size([1, 3, 64, 128]))
     """
 
     rectify: Tensor
@@ -83,7 +86,7 @@ class MTSCSNet(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        require_counts(in_chans=in_chans)
+        require_counts(in_chans=in_chans, num_terms=num_terms)
         require_counts(0, num_blocks=num_blocks)
         require_choice("nonlinearity", nonlinearity, ("mhg", "identity", "relu"))
         require_choice("init", init, ("dct", "random"))
@@ -92,7 +95,7 @@ class MTSCSNet(nn.Module):
             require_positive(ratio=ratio)
             if ratio > 1:
                 raise InputError(f"ratio is a fraction of at most 1, got {ratio}")
-            window_sizes, out_window_sizes = choose_windows(ratio, window_sizes)
+            window_sizes, out_window_sizes = choose_windows(ratio, window_sizes, in_chans, num_terms)
         elif ratio is not None or window_sizes is None:
             raise InputError("out_window_sizes needs window_sizes, and fixes the ratio, so leave ratio out")
         settings = {"depths": [4] * num_blocks, **(refiner or {})}
@@ -118,7 +121,7 @@ class MTSCSNet(nn.Module):
             transposed.copy_(factor.mT)
         if self.gate is not None:  # the first head multiplies its input by 1, and the others by 0
             self.gate.depthwise[:, 0] = self.gate.depthwise[0] = self.gate.expand[0] = self.gate.bias[0] = 0
-            self.gate.depthwise[0, :, :, 1, 1] = self.gate.bias[0, 1] = 1
+            self.gate.depthwise[0, :, :, 4] = self.gate.bias[0, 1] = 1
             self.gate.expand[0, 0].fill_diagonal_(1)
         if self.refiner is not None:
             for parameter in self.refiner.head.parameters():

@@ -16,7 +16,7 @@ from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.padding import Size
 
 # Photographs' energy at frequency f is about gain * exp(-decay * f) / f^2: for luma, then two colour differences.
-SPECTRA = ((1.0, 3.0), (0.05, 8.0), (0.012, 8.0))
+SPECTRA = ((1.0, 3.0), (0.1, 7.5), (0.03, 7.5))
 
 
 class Piece(NamedTuple):
@@ -69,6 +69,11 @@ def _best_pieces(channels: int, window: Size, out_window: Size, most: int) -> li
     ]
     affordable = (sorted(pieces, reverse=True)[:most] for pieces in packings)
     return max(affordable, key=lambda pieces: sum(piece.energy for piece in pieces))
+
+
+def kept_energy(channels: int, window: Size, out_window: Size, terms: int) -> float:
+    """How much of a typical photograph this start keeps, for comparing output windows."""
+    return sum(piece.energy for piece in _best_pieces(channels, window, out_window, terms))
 
 
 @torch.no_grad()

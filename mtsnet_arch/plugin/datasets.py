@@ -54,8 +54,9 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
                 raise InputError(f"{key} is missing")
 
     def _check_settings(self) -> None:
-        for key in self.settings.model_fields_set & {"sigma_type", "sigma_range", "sigma_test", "quantise_probability"}:
-            raise InputError(f"{key} needs type: MTSGaussianNoiseDataset")
+        for key in self.settings.model_fields_set:
+            if key.startswith("sigma_") or key.endswith("_probability"):
+                raise InputError(f"{key} needs type: MTSGaussianNoiseDataset")
 
     def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
         return lq
@@ -73,11 +74,18 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
             # BasicSR seeds NumPy alike in every epoch's workers, but torch's seed moves on.
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             sides = random_patch(sides, settings.gt_size // settings.scale, settings.use_hflip, settings.use_rot, rng)
-        tensors = [to_tensor(side, settings.in_ch) for side in sides]
+        # A grey photo reaches a colour network as three equal channels, with equal noise.
+        channels = (
+            1
+            if rng is not None and settings.grey_probability > 0 and rng.random() < settings.grey_probability
+            else settings.in_ch
+        )
+        tensors = [to_tensor(side, channels) for side in sides]
+        clean, degraded = (t.expand(settings.in_ch, -1, -1) for t in (tensors[0], self._degrade(tensors[-1], rng)))
         gt_path = self.images.gt.locate(pair.gt)
         lq_path = self.images.lq.locate(pair.lq) if self.images.lq and pair.lq else gt_path
         paths = {"gt_path": gt_path, "lq_path": lq_path, "name": pair.name}
-        return {"gt": tensors[0], "lq": self._degrade(tensors[-1], rng), **paths}
+        return {"gt": clean, "lq": degraded, **paths}
 
 
 @DATASET_REGISTRY.register()

@@ -91,7 +91,7 @@ class DurableModel(BaseModel):
         self, net: nn.Module, load_path: str, strict: bool = True, param_key: str | None = "params"
     ) -> None:
         """Also takes names, safetensors and the authors' key names, and never executes a pickle."""
-        with blaming("path:pretrain_network"):
+        with blaming("path:pretrain_network_g"):
             weights = read_weights(load_path, param_key, or_params=True)
             with blaming(weights.source):
                 mismatches = fill_network(self.get_bare_model(net), weights.state, strict is not False)

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import logging
 import os
 import random
 import sys
@@ -18,13 +19,12 @@ import torch
 import yaml
 from basicsr.data import build_dataloader
 from basicsr.utils import check_resume, get_root_logger
+from basicsr.utils import logger as stock_logger
 from basicsr.utils import options as stock_options
-from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, MODEL_REGISTRY
+from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
 
-from mtsnet_arch.checkpoints.named import locate_weights
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin import cluster, signals
-from mtsnet_arch.plugin.archs import ARCHS
 from mtsnet_arch.plugin.checks import OWN_DATASETS, blaming, parse_options
 from mtsnet_arch.plugin.datasets import require_one_batch
 from mtsnet_arch.plugin.durable import DurableModel
@@ -94,15 +94,11 @@ def _complete(options: Options, arguments: argparse.Namespace, folder: Path, is_
     return opt, stock_arguments
 
 
-def _check_network(opt: dict[str, Any]) -> None:
-    """Now, because starting a run moves the last one of its name aside."""
-    settings = dict(opt["network_g"])
-    if (name := settings.pop("type")) in ARCHS:
-        with blaming("network_g"), torch.random.fork_rng(devices=[]):
-            ARCH_REGISTRY.get(name)(**settings)
-    if opt["path"].get("pretrain_network_g"):
-        with blaming("path:pretrain_network_g"):
-            opt["path"]["pretrain_network_g"] = str(locate_weights(opt["path"]["pretrain_network_g"]))
+def _rehearse(opt: dict[str, Any]) -> None:
+    """Build the model once in silence. Its refusals must come before the pipeline moves an earlier run aside."""
+    silent = patch.object(logging.getLogger("basicsr"), "disabled", True)
+    with silent, patch.dict(stock_logger.initialized_logger, basicsr=True), torch.random.fork_rng(devices=[]):
+        _build_model(opt | {"dist": False, "num_gpu": min(1, opt["num_gpu"])})
 
 
 def _build_dataset(settings: dict[str, Any]) -> Any:
@@ -127,7 +123,7 @@ def _build_model(opt: dict[str, Any], **attributes: Any) -> Any:
 
 
 def _test(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
-    _check_network(opt)
+    _rehearse(opt)
     datasets = {id(settings): _build_dataset(settings) for settings in opt["datasets"].values()}
     pipeline = importlib.import_module("basicsr.test")
     with patch.multiple(
@@ -149,12 +145,12 @@ def _train(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
         opt["manual_seed"] = state.get("manual_seed", opt["manual_seed"])
         check_resume(opt, state["iter"])
         opt["path"]["param_key_g"], opt["path"]["strict_load_g"] = "params", True
-    _check_network(opt)
     datasets = {phase: _build_dataset(settings) for phase, settings in opt["datasets"].items()}
     images, settings, seed = len(datasets["train"]), opt["datasets"]["train"], opt["manual_seed"]
     replicas = opt["world_size"] if opt["dist"] else max(1, opt["num_gpu"])
     with blaming(f"data set {settings['name']}"):
         require_one_batch(images, settings, replicas)
+    _rehearse(opt)
     batch = settings["batch_size_per_gpu"] * replicas
     sampler = StreamSampler(images, seed, opt["rank"], opt["world_size"], state["iter"] * batch if state else 0)
     loader = partial(build_dataloader, num_gpu=opt["num_gpu"], dist=opt["dist"])

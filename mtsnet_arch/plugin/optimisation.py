@@ -21,7 +21,7 @@ OPTIMISERS: dict[str, Any] = {
 
 
 class CosineAnnealingRestartCyclicLR(LRScheduler):
-    """At step t of period i: eta_i + weight_i (base - eta_i) (1 + cos(pi t / period_i)) / 2. It ends at the last eta."""
+    """At step t of period i: eta_i + weight_i (base - eta_i) (1 + cos(pi t / period_i)) / 2; then the last eta."""
 
     def __init__(
         self,

@@ -20,7 +20,8 @@ def check_run(options: Options, is_train: bool) -> None:
     if is_train:
         train_set = options.datasets.get("train")
         needed = {"train": options.train, "logger": options.logger, "datasets:train": train_set}
-        needed |= {f"datasets:train:{key}": getattr(train_set, key, 1) for key in ("batch_size_per_gpu", "num_worker_per_gpu")}  # fmt: skip
+        for key in ("batch_size_per_gpu", "num_worker_per_gpu"):
+            needed[f"datasets:train:{key}"] = getattr(train_set, key, None)
         if options.val is not None:
             needed["val:val_freq"] = options.val.val_freq
         if options.train is not None and options.model_type == OWN_MODEL:

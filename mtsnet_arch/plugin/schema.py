@@ -53,6 +53,7 @@ class Dataset(Section):
     sigma_range: NonNegativeFloat | Annotated[list[NonNegativeFloat], Field(min_length=1)] | None = None
     sigma_test: NonNegativeFloat | None = None
     quantise_probability: Fraction = 0
+    grey_probability: Fraction = 0
     iters: Counts | None = None
     gt_sizes: Counts | None = None
     mini_batch_sizes: Counts | None = None

@@ -64,7 +64,7 @@ class SharedValidation(DurableModel):
             return
         self.validated[id(dataset)] = step
 
-        network = getattr(self, "net_g_ema", None) or self.get_bare_model(self.net_g)
+        network = getattr(self, "net_g_ema", self.get_bare_model(self.net_g))
         was_training, own = network.training, {}
         network.eval()
         indices = range(self.opt["rank"], len(dataset), self.opt["world_size"])

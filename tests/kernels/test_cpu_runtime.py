@@ -1,0 +1,87 @@
+"""The CPU kernels among threads, forks and other processors."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from mtsnet_arch import MTSNet
+from mtsnet_arch.kernels.cpu import memory
+
+
+@pytest.fixture
+def network():
+    return MTSNet(8, [1])
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, text=True, check=True, stdout=subprocess.PIPE).stdout
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_gradients_repeat_bit_for_bit_on_any_number_of_threads(network, threads):
+    image, before = torch.rand(3, 3, 70, 130), torch.get_num_threads()
+    expected = network(image)
+    torch.set_num_threads(threads)
+    try:
+        torch.testing.assert_close(network(image), expected)
+        first, second = (torch.autograd.grad(network(image).square().sum(), network.parameters()) for _ in range(2))
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert all(map(torch.equal, first, second))
+
+
+def test_calls_from_several_threads(network):
+    images = list(torch.rand(8, 1, 3, 128, 128))
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(network, images), map(network, images)))
+
+
+def test_forked_data_workers_can_run_kernels(network):
+    images = torch.rand(2, 3, 64, 64)
+    expected = network(images).detach()
+    loader = torch.utils.data.DataLoader(
+        images,
+        2,
+        num_workers=1,
+        collate_fn=lambda batch: network(torch.stack(batch)).detach(),
+        multiprocessing_context="fork",
+        timeout=60,
+    )
+    assert torch.equal(next(iter(loader)), expected)
+
+
+def test_memory_is_reused_only_once_every_view_is_gone():
+    size = memory.SMALLEST_REUSED + 7
+    first = memory.allocate(size)
+    address, view = memory.address(first), torch.from_numpy(first)[5:]
+    del first
+    second = memory.allocate(size)
+    assert memory.address(second) != address
+    del view
+    assert memory.address(memory.allocate(size)) == address
+
+
+CHECK = """
+import torch
+from mtsnet_arch import MTSNet
+from mtsnet_arch.kernels.cpu.vectors import LANES
+torch.manual_seed(0)
+network, image = MTSNet(20, [1]), torch.rand(2, 3, 70, 40)
+results = [torch.autograd.grad(network.to(t)(image.to(t)).square().sum(), network.parameters()) for t in (torch.float32, torch.float64)]
+print("lanes", LANES, "error", max(float((a - b).norm() / b.norm()) for a, b in zip(*results)), end="")
+"""
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
+def test_avx2_code_is_right_and_is_compiled_once(tmp_path):
+    environment = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    _, lanes, _, error = python(CHECK, **environment).split()
+    assert int(lanes) == 8 and float(error) < 1e-4
+    second_run = python(CHECK, NUMBA_DEBUG_CACHE="1", **environment)
+    assert "data loaded" in second_run and "saved" not in second_run

@@ -1,0 +1,121 @@
+import logging
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from mtsnet_arch import GTS, MHG, MTS, MTSBlock, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch.layers.padding import pad_reflect
+from mtsnet_arch.networks.swinir_keys import _log_once
+
+PAPER = [
+    (456_491, 26.36),
+    (799_715, 51.30),
+    (1_142_939, 76.23),
+    (1_486_163, 101.17),
+    (1_829_387, 126.10),
+    (2_172_611, 151.04),
+]
+
+
+@pytest.mark.parametrize("blocks", range(1, 7))
+def test_parameters_and_macs_are_the_papers(blocks):
+    network = MTSNet(depths=[4] * blocks)
+    counts = sum(p.numel() for p in network.parameters()), round(network.count_macs(256, 256) / 1e9, 2)
+    assert counts == PAPER[blocks - 1]
+
+
+@pytest.mark.parametrize(
+    "build", [VanillaCNN, lambda: VanillaMTSNet(backend="torch"), lambda: MHG(3, 3, backend="torch")]
+)
+def test_macs_agree_with_torchs_counter(build):
+    module = build()
+    with FlopCounterMode(display=False) as counter:
+        module(torch.rand(1, 3, 40, 70))
+    assert module.count_macs(40, 70) == counter.get_total_flops() // 2
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 200), (63, 65)])
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_any_size_and_channel_count(size, channels):
+    image = torch.rand(2, channels, *size)
+    for module in (
+        MTSNet(8, [2], in_chans=channels),
+        VanillaMTSNet(4, 1, channels, last_layer="mts"),
+        VanillaCNN(4, 0, channels),
+        MTSCSNet(0.2, in_chans=channels, refiner={"embed_dim": 4}),
+        MTSBlock(channels, 2, num_heads=1),
+        MTS(channels, channels),
+    ):
+        output = module(image)
+        assert output.shape == image.shape and output.isfinite().all()
+
+
+def test_padding_is_torchs_reflection_and_carries_on_past_it():
+    x = torch.rand(1, 1, 50, 40)
+    assert torch.equal(pad_reflect(x, (64, 64)), torch.nn.functional.pad(x, (0, 24, 0, 14), "reflect"))
+    assert pad_reflect(torch.arange(3.0)[None], (1, 8)).tolist() == [[0, 1, 2, 1, 0, 1, 2, 1]]
+
+
+@pytest.mark.parametrize("upsampler", ["pixelshuffle", "pixelshuffledirect", "nearest+conv"])
+@pytest.mark.parametrize("upscale", [2, 3, 4, 8])
+def test_upsamplers(upsampler, upscale):
+    network = MTSNet(8, [1], upscale=upscale, upsampler=upsampler, window_sizes=[4], stem_window_sizes=[4])
+    assert network(torch.rand(1, 3, 5, 7)).shape == (1, 3, 5 * upscale, 7 * upscale)
+
+
+def test_super_resolution_follows_swinirs_forward_pass():
+    network = MTSNet(8, [1], upscale=2, upsampler="pixelshuffledirect", img_range=255)
+    image, mean = torch.rand(1, 3, 64, 64), torch.tensor([0.4488, 0.4371, 0.4040]).view(1, 3, 1, 1)
+    shallow = network.stem((image - mean) * 255)
+    expected = network.head(network.after_blocks(network.blocks(shallow)) + shallow) / 255 + mean
+    torch.testing.assert_close(network(image), expected)
+
+
+@pytest.mark.parametrize(
+    ("build", "argument"),
+    [
+        (lambda: MTS(0, 3), "in_channels"),
+        (lambda: MTS(3, 3, []), "window_sizes"),
+        (lambda: MTS(3, 3, [(1, 2, 3)]), "window_sizes"),
+        (lambda: MTS(3, 3, num_terms=1.5), "num_terms"),
+        (lambda: MTS(3, 3, [8, 16], 3, [4, 4]), "out_window_sizes"),
+        (lambda: MTS(3, 3, [2, 3], 3, [1, 2]), "out_window_sizes"),
+        (lambda: MTS(3, 3, [8, 16], 3, [4]), "out_window_sizes"),
+        (lambda: MTS(3, 3, backend="cuda"), "backend"),
+        (lambda: GTS((2, 3), (2,)), "out_shape"),
+        (lambda: MHG(10), "num_heads"),
+        (lambda: MTSNet(depths=[]), "depths"),
+        (lambda: MTSNet(depths=[4, 4], num_heads=[4]), "num_heads"),
+        (lambda: MTSNet(mlp_ratio=0.001), "mlp_ratio"),
+        (lambda: MTSNet(upscale=2), "upsampler"),
+        (lambda: MTSNet(upscale=5, upsampler="pixelshuffle"), "upscale"),
+        (lambda: MTSNet(upsampler="pixelshufle"), "upsampler.*'pixelshuffle'"),
+        (lambda: MTSNet(resi_connection="2conv"), "resi_connection"),
+        (lambda: MTSNet(img_range=0), "img_range"),
+        (lambda: MTSNet(embed_dims=60), "'embed_dims'.*'embed_dim'"),
+        (lambda: VanillaMTSNet(last_layer="dense"), "last_layer"),
+        (lambda: MTSCSNet(10), "ratio"),
+        (lambda: MTSCSNet(nonlinearity="gelu"), "nonlinearity"),
+    ],
+)
+def test_impossible_settings_are_refused_by_name(build, argument):
+    with pytest.raises(ValueError, match=argument):
+        build()
+
+
+@pytest.mark.parametrize(
+    "image", [torch.rand(3, 8, 8), torch.rand(1, 1, 8, 8), torch.zeros(1, 3, 8, 8, dtype=torch.uint8)]
+)
+def test_wrong_input_is_refused(image):
+    with pytest.raises(ValueError, match="expected a"):
+        MTSNet(8, [1])(image)
+
+
+def test_swinir_keys_and_wasted_padding_are_logged_once(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mtsnet_arch"), "propagate", True)
+    _log_once.cache_clear()
+    for _ in range(2):
+        MTSNet(8, [1], img_size=48, window_size=8)
+    assert caplog.text.count("no effect on MTSNet: img_size, window_size") == 1
+    assert caplog.text.count("wastes 44% of the work. Set gt_size to 64 times") == 1

@@ -1,0 +1,217 @@
+"""MTSNetModel inside BasicSR's loop."""
+
+import errno
+import math
+import os
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from basicsr.models import lr_scheduler
+from basicsr.models.base_model import BaseModel
+from basicsr.utils.registry import DATASET_REGISTRY
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from mtsnet_arch import MTSNet, load_network
+from mtsnet_arch.plugin.datasets import MTSPairedDataset
+from mtsnet_arch.plugin.durable import DurableModel
+from mtsnet_arch.plugin.optimisation import SCHEDULERS
+from tests.helpers import log_of, weights
+
+STAGES = "datasets:train:iters=[4,1]", "datasets:train:gt_sizes=[8,12]", "datasets:train:mini_batch_sizes=[2,1]"
+PLAIN_SGD = "train:optim_g={type: SGD, lr: 0.01}"
+
+
+def test_a_run_leaves_checkpoints_curves_and_pictures(train, tmp_path):
+    train("logger:use_tb_logger=true", "val:save_img=true")
+    models = {path.name for path in (tmp_path / "experiments/run/models").iterdir()}
+    assert models == {f"net_g_{step}.pth" for step in (3, 6, "best", "latest")}
+    tags = EventAccumulator(str(tmp_path / "tb_logger/run")).Reload().Tags()
+    assert {"losses/l_pix", "metrics/held/psnr", "images_per_second", "lr"} <= set(tags["scalars"])
+    assert tags["images"] == ["samples/held"]
+    assert Image.open(tmp_path / "experiments/run/visualization/held/comparison.png").size == (120, 32)
+    assert log_of(tmp_path).count("Validation held") == 2
+
+
+def test_experiments_root_is_obeyed(train, tmp_path):
+    train("path:experiments_root=elsewhere/experiments", "train:total_iter=3")
+    train("path:experiments_root=elsewhere/experiments", resume=True)
+    assert "iter: 3" in log_of(tmp_path / "elsewhere") and not (tmp_path / "experiments").exists()
+
+
+def test_stages_set_the_sizes_and_the_last_one_lasts(train, monkeypatch):
+    shapes, forward = [], MTSNet.forward
+    monkeypatch.setattr(MTSNet, "forward", lambda self, x: (shapes.append(x.shape), forward(self, x))[1])
+    train(*STAGES, "val=~")
+    assert shapes == [(2, 3, 8, 8)] * 4 + [(1, 3, 12, 12)] * 2
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_accumulation_gives_the_whole_batchs_step(train, tmp_path, reduction):
+    shared = (
+        PLAIN_SGD,
+        f"train:pixel_opt:reduction={reduction}",
+        "datasets:train:batch_size_per_gpu=3",
+        "train:total_iter=1",
+    )
+    train(*shared)
+    train(*shared, "name=split", "train:accumulation_steps=2")
+    torch.testing.assert_close(weights(tmp_path), weights(tmp_path, "split"))
+
+
+def test_clipping_bounds_the_step(train, tmp_path):
+    train(PLAIN_SGD, "train:grad_clip=0.05", "train:ema_decay=0", "logger:save_checkpoint_freq=1")
+    assert (weights(tmp_path, step=2) - weights(tmp_path, step=1)).norm() == pytest.approx(0.01 * 0.05, rel=0.01)
+
+
+@pytest.mark.parametrize("change", ["train:precision=bfloat16", "train:precision=float16", "train:compile=true"])
+def test_faster_modes_follow_float32(train, tmp_path, change):
+    train(PLAIN_SGD)
+    train(PLAIN_SGD, "name=fast", change)
+    moved = (weights(tmp_path, step=6) - weights(tmp_path, step=3)).norm()
+    assert (weights(tmp_path, "fast") - weights(tmp_path)).norm() < 0.05 * moved
+
+
+def test_learning_rate_multipliers(train, tmp_path):
+    train("train:lr_multipliers={stem: 0}")
+    early, late = (load_network(tmp_path / f"experiments/run/models/net_g_{step}.pth", "params") for step in (3, 6))
+    assert torch.equal(early.stem.conv.weight, late.stem.conv.weight)
+    assert not torch.equal(early.head.weight, late.head.weight)
+
+
+def rates(scheduler, steps, **settings):
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
+    schedule, seen = scheduler(optimizer, **settings), []
+    for _ in range(steps):
+        seen.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    return seen
+
+
+def test_cosine_schedules_follow_the_formula_and_outlast_their_periods():
+    cyclic = rates(
+        SCHEDULERS["CosineAnnealingRestartCyclicLR"], 9, periods=[2, 4], restart_weights=[1, 0.5], eta_mins=[0.2, 0.1]
+    )
+    second = [0.1 + 0.5 * 0.9 * (1 + math.cos(math.pi * step / 4)) / 2 for step in (1, 2, 3)]
+    assert cyclic == pytest.approx([1, 0.6, 0.2, *second, 0.1, 0.1, 0.1])
+    settings = {"periods": [2, 4], "restart_weights": [1, 0.5], "eta_min": 0.1}
+    stock = rates(lr_scheduler.CosineAnnealingRestartLR, 6, **settings)
+    assert rates(SCHEDULERS["CosineAnnealingRestartLR"], 9, **settings)[:6] == pytest.approx(stock)
+    with pytest.raises(TypeError):
+        rates(lr_scheduler.CosineAnnealingRestartLR, 9, **settings)
+
+
+@pytest.mark.parametrize(("model_class", "copied"), [(BaseModel, False), (DurableModel, True)])
+def test_the_average_follows_buffers(model_class, copied):
+    model = model_class({"num_gpu": 0, "is_train": True})
+    model.net_g, model.net_g_ema = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
+    model.net_g.running_mean += 1
+    model.net_g.weight.data += 1
+    model.model_ema(0.75)
+    assert (model.net_g_ema.weight.item(), model.net_g_ema.running_mean.item()) == (1.25, copied)
+
+
+@pytest.mark.parametrize("extra", [STAGES, ("train:precision=float16", "manual_seed=~"), ("model_type=SRModel",)])
+def test_resuming_before_a_milestone_or_a_stage_changes_nothing(train, tmp_path, extra):
+    train(*extra, "train:warmup_iter=2", "logger:save_checkpoint_freq=1")
+    expected = weights(tmp_path)
+    for last_kept in (5, 4, 3):
+        for state in tmp_path.glob(f"experiments/run/training_states/[{last_kept + 1}-6].state"):
+            state.unlink()
+        train(*extra, "train:warmup_iter=2", "logger:save_checkpoint_freq=100", resume=True)
+        assert torch.equal(weights(tmp_path), expected)
+    assert not list(tmp_path.glob("experiments/*archived*"))
+
+
+@pytest.mark.parametrize("victim", ["training_states/6.state", "models/net_g_6.pth"])
+def test_a_truncated_checkpoint_is_passed_over(train, tmp_path, victim):
+    train()
+    expected = weights(tmp_path)
+    os.truncate(tmp_path / "experiments/run" / victim, 1000)
+    assert re.search(rf"{victim} is missing or damaged; resuming from .*3\.state", train(resume=True))
+    assert torch.equal(weights(tmp_path), expected)
+
+
+def test_a_run_with_no_whole_checkpoint_is_not_started_over(train, tmp_path):
+    train()
+    for state in tmp_path.glob("experiments/run/training_states/*"):
+        os.truncate(state, 10)
+    with pytest.raises(SystemExit, match="no checkpoint"):
+        train(resume=True)
+
+
+def test_a_full_disk_fails_loudly_and_older_files_stay_whole(train, tmp_path, monkeypatch):
+    train()
+    files = {path: path.read_bytes() for path in tmp_path.glob("experiments/run/*/*.*") if path.is_file()}
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        write(path, content[:100])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(SystemExit, match=r"cannot write .*net_g_latest\.pth: No space left"):
+        train(resume=True)
+    assert files == {path: path.read_bytes() for path in tmp_path.glob("experiments/run/*/*.*") if path.is_file()}
+
+
+def test_the_best_checkpoint_outlives_a_resume(train, tmp_path):
+    worsening = "train:optim_g={type: SGD, lr: 0.01, maximize: true}"
+    train(worsening, "train:total_iter=3")
+    train(worsening, resume=True)
+    assert torch.equal(weights(tmp_path, step="best"), weights(tmp_path, step=3))
+
+
+@pytest.fixture
+def poison(monkeypatch):
+    """Makes the given training samples, counted from 0, not finite."""
+
+    def apply(positions):
+        class Poisoned(MTSPairedDataset):
+            seen = 0
+
+            def __getitem__(self, index):
+                sample = super().__getitem__(index)
+                sample["gt"] *= math.nan if self.is_train and self.seen in positions else 1
+                self.seen += 1
+                return sample
+
+        monkeypatch.setitem(DATASET_REGISTRY._obj_map, "MTSPairedDataset", Poisoned)
+
+    return apply
+
+
+def test_one_bad_loss_is_skipped(train, tmp_path, poison):
+    poison({4})
+    assert "Iteration 3 is skipped" in train("logger:save_checkpoint_freq=1")
+    assert torch.equal(weights(tmp_path, step=3), weights(tmp_path, step=2))
+    assert weights(tmp_path).isfinite().all() and not torch.equal(weights(tmp_path), weights(tmp_path, step=3))
+
+
+def test_several_bad_losses_stop_the_run_with_its_state(train, tmp_path, poison):
+    poison(range(6, 99))
+    with pytest.raises(SystemExit, match="5 iterations in a row"):
+        train("train:total_iter=20")
+    assert torch.equal(weights(tmp_path, step=8), weights(tmp_path, step=3))
+    assert (tmp_path / "experiments/run/training_states/8.state").exists()
+
+
+def test_validation_agrees_with_the_stock_model(train, tmp_path):
+    metrics = (
+        "val:metrics:y={type: calculate_psnr, crop_border: 2, test_y_channel: true}",
+        "val:metrics:pt={type: calculate_ssim, crop_border: 1, test_y_channel: true}",
+    )
+    scores = [
+        re.findall(r"# \w+: (\S+)", train(*metrics, f"name={name}", f"model_type={name}"))[:8]
+        for name in ("MTSNetModel", "SRModel")
+    ]
+    assert len(scores[0]) == 8 and scores[0] == scores[1]
+
+
+def test_an_unreadable_image_in_a_worker_is_named_without_a_traceback(train, tmp_path):
+    os.truncate(tmp_path / "data/gt/2.png", 200)
+    with pytest.raises(SystemExit, match=r"^error: cannot read \S+2\.png[^\n]*$"):
+        train("datasets:train:num_worker_per_gpu=1", "val=~")
