@@ -7,7 +7,7 @@ from setuptools.command.build_py import build_py
 
 # The name sorts after an editable install's own .pth file, which makes the package importable.
 HOOK_FILE = "mtsnet_arch.pth"
-HOOK = "import mtsnet_arch.plugin.hook; mtsnet_arch.plugin.hook.install_at_start()\n"
+HOOK = "import mtsnet_arch.hook; mtsnet_arch.hook.install_at_start()\n"
 
 
 class BuildWithHook(build_py):

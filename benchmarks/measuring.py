@@ -4,12 +4,15 @@ import os
 import platform
 import runpy
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+
+STARTING_FOLDER = Path.cwd()
 
 
 def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -39,7 +42,7 @@ def saved_bytes(forward: Callable[[], object]) -> int:
 def shared_folder() -> Path:
     if not os.environ.get("MTSNET_TEST_DATA"):
         raise SystemExit("Set MTSNET_TEST_DATA to the folder that holds reference/, data/ and weights/.")
-    return Path(os.environ["MTSNET_TEST_DATA"])
+    return STARTING_FOLDER / os.environ["MTSNET_TEST_DATA"]
 
 
 def load_reference() -> SimpleNamespace:
@@ -48,3 +51,25 @@ def load_reference() -> SimpleNamespace:
 
 def describe_machine() -> str:
     return f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def restart_with_quiet_malloc() -> None:
+    """On a virtual machine, page faults triple the baseline's time. That is no gain of ours, so switch them off."""
+    settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+    if not settings.keys() <= os.environ.keys():
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
+
+
+def print_row(*cells: object) -> None:
+    """A row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def judged(text: str, holds: bool) -> str:
+    return text if holds else f"{text} (**misses**)"

@@ -10,12 +10,16 @@ datasets:
     name: BSDS_and_T91
     type: MTSGaussianNoiseDataset
     dataroot_gt: datasets/photos/full/train/gt.lmdb
-    sigma_type: random
-    sigma_range: [0, 50]
+    sigma_type: choice
+    sigma_range: [0, 2, 5, 8, 11, 14, 17, 20, 22, 24, 26, 28, 30, 33, 36, 40, 43, 46, 50]
     quantise_probability: 0.3
+    grey_probability: 0.06
     gt_size: 64
-    batch_size_per_gpu: 2
+    batch_size_per_gpu: 8
     num_worker_per_gpu: 0
+    iters: [24000, 12000]
+    gt_sizes: [32, 64]
+    mini_batch_sizes: [8, 3]
   val:
     name: held_out
     type: MTSGaussianNoiseDataset
@@ -24,24 +28,32 @@ datasets:
 
 network_g:
   type: MTSNet
+  # Narrow, with few terms: in equal time on a CPU it learns more than the paper's block.
+  embed_dim: 40
+  mlp_ratio: 2
+  window_sizes: [8, 32]
+  num_terms: 1
+  stem_window_sizes: [8, 32]
+  stem_terms: 2
 
 path:
   pretrain_network_g: ~
 
 train:
-  total_iter: 500
-  warmup_iter: 50
-  optim_g: {type: AdamW, lr: 3.0e-3, weight_decay: 0, betas: [0.9, 0.99]}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [500], restart_weights: [1], eta_mins: [1.0e-5]}
-  pixel_opt: {type: LogMSELoss}
+  total_iter: 36000
+  warmup_iter: 100
+  ema_decay: 0.998
+  optim_g: {type: AdamW, lr: 2.5e-3, weight_decay: 0, betas: [0.9, 0.99]}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [36000], restart_weights: [1], eta_mins: [1.0e-5]}
+  pixel_opt: {type: LogMSELoss, ceiling: 42}
   grad_clip: 0.1
 
 val:
-  val_freq: 5000
+  val_freq: 9000
   metrics:
     psnr: {type: calculate_psnr, crop_border: 0}
 
 logger:
-  print_freq: 100
+  print_freq: 500
   save_checkpoint_freq: 1000
   use_tb_logger: true

@@ -55,3 +55,15 @@ def mtsnet(tmp_path, monkeypatch, capsys):
         return "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def identity(tmp_path):
+    """A file of weights whose network returns its input."""
+    from mtsnet_arch import MTSNet, save_network
+
+    network = MTSNet(4, [1], window_sizes=[4], stem_window_sizes=[4], stem_terms=1)
+    for parameter in network.head.parameters():
+        parameter.data.zero_()
+    save_network(network, tmp_path / "identity.safetensors")
+    return tmp_path / "identity.safetensors"

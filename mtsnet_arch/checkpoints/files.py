@@ -31,7 +31,7 @@ def save_network(network: nn.Module, path: str | Path) -> None:
     """Write safetensors atomically, with the class, its settings and the format version as metadata."""
     state = {key: value.detach().cpu().contiguous() for key, value in _unwrapped(network.state_dict()).items()}
     network_class, settings = recognise(state)
-    _rebuild(state)  # a network that was altered after construction must fail now, not when it is needed
+    rebuild(state)  # a network that was altered after construction must fail now, not when it is needed
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "network": network_class.__name__,
@@ -47,14 +47,14 @@ def load_network(path_or_name: str | Path, param_key: str | None = None) -> nn.M
     """
     weights = read_weights(path_or_name, param_key)
     try:
-        network = _rebuild(weights.state)
+        network = rebuild(weights.state)
     except InputError as error:
         raise InputError(f"{weights.source}: {error}") from error
     logging.getLogger("mtsnet_arch").info(f"Loaded {type(network).__name__} from {weights.source}.")
     return network.eval()
 
 
-def _rebuild(state: State) -> nn.Module:
+def rebuild(state: State) -> nn.Module:
     network_class, settings = recognise(state)
     dtype = torch.float64 if any(value.dtype == torch.float64 for value in state.values()) else torch.float32
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random state

@@ -2,7 +2,7 @@
 
 import typer
 
-from mtsnet_arch.cli import data, training
+from mtsnet_arch.cli import data, inference, info, sensing, training
 
 app = typer.Typer(
     help="Train, run and export multiscale tensor summation networks.",
@@ -15,4 +15,13 @@ for command in (training.train, training.test):
     # BasicSR's flags, such as -opt and a --force_yml of many values, are argparse's kind.
     passed_on = {"allow_extra_args": True, "ignore_unknown_options": True}
     app.command(context_settings=passed_on, add_help_option=False)(command)
-app.command()(data.prepare)
+for plain_command in (
+    data.prepare,
+    inference.restore,
+    inference.evaluate,
+    inference.export,
+    sensing.sense,
+    sensing.reconstruct,
+    info.info,
+):
+    app.command()(plain_command)

@@ -30,11 +30,8 @@ def _launch(command: str, arguments: list[str]) -> None:
     )
     parsed = parser.parse_args(arguments)
 
-    from mtsnet_arch.plugin import hook
-
-    hook.install()
     spec = importlib.util.find_spec("basicsr")
-    if spec is None or spec.origin is None:
+    if spec is None or spec.origin is None:  # with no origin it is only the checkout's folder of launchers
         raise InputError("BasicSR is not installed. It builds on Python 3.11 and 3.12: use one for scripts/setup.sh")
 
     from mtsnet_arch.plugin.launcher import launch

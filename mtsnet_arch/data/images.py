@@ -82,15 +82,19 @@ def _is_deep_colour(image: Any) -> bool:
 
 
 def _read_deep_colour(path: Path, image: Any) -> Pixels:
-    is_grey = image.format == "PNG" and image.tile[0].args.startswith("LA")
-    values = decode(path.read_bytes(), str(path))
-    values = values[..., [0, 3]] if is_grey else values
-    if image.format == "TIFF":  # which OpenCV has turned upright
-        return values
+    if image.format != "TIFF":
+        is_grey = image.format == "PNG" and image.tile[0].args.startswith("LA")
+        values = decode(path.read_bytes(), str(path))[..., [0, 3] if is_grey else slice(None)]
+    elif image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:  # which OpenCV garbles in silence
+        import tifffile
+
+        values = tifffile.imread(path, key=0).transpose(1, 2, 0)
+    else:
+        return decode(path.read_bytes(), str(path))  # OpenCV turns a TIFF upright itself
     planes = [Image.fromarray(values[..., channel]) for channel in range(values.shape[2])]
     for plane in planes:
-        plane.getexif().update(image.getexif())
-    return np.dstack([ImageOps.exif_transpose(plane) for plane in planes])
+        plane.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return np.dstack([np.array(ImageOps.exif_transpose(plane)) for plane in planes])
 
 
 def _to_srgb(image: Any, icc_profile: bytes | None) -> Any:

@@ -39,7 +39,8 @@ def _by_key(store: Store, names: Iterable[str], words: str | None) -> dict[str, 
 
 
 def _split_by_role(store: Store) -> tuple[list[str], list[str]]:
-    clean, degraded = [], []
+    clean: list[str] = []
+    degraded: list[str] = []
     for name in store.names():
         if UNUSED_FOLDER in name.split("/"):
             continue

@@ -4,12 +4,18 @@ import math
 
 import cv2
 import numpy as np
+from torch import Tensor
 
-from mtsnet_arch.data.images import Pixels
+from mtsnet_arch.data.images import Pixels, to_pixels
 from mtsnet_arch.errors import InputError
 
 STUDIO_LUMA = np.array([65.481, 128.553, 24.966]) / 255  # BT.601, from 16 to 235
 SSIM_WINDOW = 11
+
+
+def as_scored(output: Tensor, rounded: bool) -> Pixels:
+    """A network's [C, H, W], clipped. Restoration papers round it to 8 bits, and sensing papers do not."""
+    return to_pixels(output) if rounded else (output.clamp(0, 1) * 255).permute(1, 2, 0).numpy()
 
 
 def _compared(images: tuple[Pixels, Pixels], crop_border: int, y_channel: bool, smallest: int) -> list[Pixels]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers import MTSBlock
+from mtsnet_arch.layers.padding import crop, pad_reflect
 from mtsnet_arch.networks import VanillaCNN
 from mtsnet_arch.ops import check_image
 
@@ -19,6 +20,22 @@ TILE_VALUES = 56 * 896**2
 
 class NonFiniteOutput(InputError):
     pass
+
+
+class AnySize(nn.Module):
+    """Gives a foreign network what tiling needs. SwinIR, for one, takes only whole windows."""
+
+    def __init__(
+        self, network: nn.Module, window: int, in_chans: int, upscale: int = 1, arguments: tuple[Any, ...] = ()
+    ):
+        super().__init__()
+        self.network, self.window, self.arguments = network, window, arguments
+        self.in_chans, self.upscale = in_chans, upscale
+        self.size_multiple = getattr(network, "size_multiple", (window, window))
+
+    def forward(self, image: Tensor) -> Tensor:
+        output = self.network(pad_reflect(image, (self.window, self.window)), *self.arguments)
+        return crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale)
 
 
 class Span(NamedTuple):
@@ -83,7 +100,7 @@ def fill_by_tiles(
     convert: Callable[[Tensor], Any],
     tile: int | None,
 ) -> None:
-    """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, the output for that part of the input."""
+    """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, one input tile's output."""
     scale = getattr(network, "upscale", 1)
     for down, across in plan_tiles(network, target.shape[1] // scale, target.shape[2] // scale, tile):
         with torch.no_grad():

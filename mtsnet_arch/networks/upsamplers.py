@@ -1,7 +1,6 @@
 """SwinIR's three ways from features to a larger image."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -25,7 +24,9 @@ class Repeat(nn.Upsample):
 def build_upsampler(
     upsampler: str, upscale: int, channels: int, out_channels: int, backend: str, **factory: Any
 ) -> nn.Module:
-    conv = partial(Conv3x3, backend=backend, **factory)
+    def conv(size: int, out_size: int) -> Conv3x3:
+        return Conv3x3(size, out_size, backend, **factory)
+
     require_choice("upsampler", upsampler, UPSAMPLERS)
     if upsampler == "pixelshuffledirect":
         return nn.Sequential(conv(channels, upscale**2 * out_channels), nn.PixelShuffle(upscale))

@@ -1,1 +1,10 @@
-"""The only code that imports BasicSR."""
+"""The only code that imports BasicSR.
+
+BasicSR loads first, and its loading registers the plugin, so no module here can be caught half imported.
+"""
+
+from mtsnet_arch import hook
+
+hook.install()
+
+import basicsr  # noqa: E402, F401

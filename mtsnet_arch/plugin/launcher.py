@@ -63,7 +63,7 @@ def _read_options(arguments: argparse.Namespace, is_train: bool) -> Options:
             if dataset.type not in OWN_DATASETS:
                 check_stock_paths(dataset)
             elif "in_ch" not in dataset.model_fields_set and channels == 1:
-                dataset.in_ch = channels
+                dataset.in_ch = 1
         if options.val is not None:  # BasicSR reads these without a default
             options.val.save_img, options.val.suffix = options.val.save_img, options.val.suffix
         check_run(options, is_train)
@@ -167,7 +167,7 @@ def _train(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
         return train_loader, sampler, val_loaders, 0, opt["train"]["total_iter"]
 
     pipeline = importlib.import_module("basicsr.train")
-    replacements = {
+    replacements: dict[str, Any] = {
         "parse_options": lambda *_, **__: (opt, stock_arguments),
         "load_resume_state": lambda _: state,
         "create_train_val_dataloader": create_loaders,

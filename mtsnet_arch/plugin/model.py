@@ -145,7 +145,7 @@ class MTSNetModel(SharedValidation, DurableModel, SRModel):
         now = time.perf_counter()
         rate = self.images_since_log / (now - self.last_log_time)
         self.images_since_log, self.last_log_time = 0, now
-        return super().get_current_log() | {"images_per_second": rate, "lr": self.get_current_learning_rate()[0]}
+        return super().get_current_log() | {"images_per_second": rate, "lr": max(self.get_current_learning_rate())}
 
     def training_state(self) -> dict[str, Any]:
         return super().training_state() | {"scaler": self.scaler.state_dict()}

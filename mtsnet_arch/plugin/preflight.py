@@ -19,7 +19,7 @@ def _entries(registry: Any) -> dict[str, Any]:
 def check_run(options: Options, is_train: bool) -> None:
     if is_train:
         train_set = options.datasets.get("train")
-        needed = {"train": options.train, "logger": options.logger, "datasets:train": train_set}
+        needed: dict[str, Any] = {"train": options.train, "logger": options.logger, "datasets:train": train_set}
         for key in ("batch_size_per_gpu", "num_worker_per_gpu"):
             needed[f"datasets:train:{key}"] = getattr(train_set, key, None)
         if options.val is not None:

@@ -9,15 +9,15 @@ import torch
 from basicsr.metrics import calculate_metric
 from basicsr.utils import get_root_logger
 from rich.progress import track
-from torch import Tensor, nn
+from torch import nn
 
 from mtsnet_arch.checkpoints.files import read_pickle
 from mtsnet_arch.data.images import Picture, Pixels, to_pixels
 from mtsnet_arch.data.writing import write_picture
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference import metrics
-from mtsnet_arch.inference.tiling import NonFiniteOutput, restore
-from mtsnet_arch.layers.padding import crop, pad_reflect
+from mtsnet_arch.inference.pictures import side_by_side
+from mtsnet_arch.inference.tiling import AnySize, NonFiniteOutput, restore
 from mtsnet_arch.networks import MTSCSNet
 from mtsnet_arch.plugin import signals
 from mtsnet_arch.plugin.durable import DurableModel, save_pickle
@@ -25,19 +25,6 @@ from mtsnet_arch.plugin.schema import Metric, Options, Validation
 
 OWN_METRICS = {"calculate_psnr": metrics.psnr, "calculate_ssim": metrics.ssim}
 Scores = dict[str, float]
-
-
-class _AnySize(nn.Module):
-    """Gives any network what tiling needs: SwinIR, for one, takes only whole windows."""
-
-    def __init__(self, network: nn.Module, window: int, upscale: int, arguments: tuple[float, ...]) -> None:
-        super().__init__()
-        self.network, self.window, self.upscale, self.arguments = network, window, upscale, arguments
-        self.size_multiple = getattr(network, "size_multiple", (window, window))
-
-    def forward(self, image: Tensor) -> Tensor:
-        output = self.network(pad_reflect(image, (self.window, self.window)), *self.arguments)
-        return crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale)
 
 
 def _score(metric: Metric, output: Pixels, target: Pixels | None) -> float:
@@ -88,7 +75,7 @@ class SharedValidation(DurableModel):
         sample = dataset[index]
         lq, gt = sample["lq"], sample.get("gt")
         window = 1 if hasattr(network, "size_multiple") else self.opt["network_g"].get("window_size", 1)
-        runner = _AnySize(network, window, self.settings.scale, self.forward_arguments)
+        runner = AnySize(network, window, len(lq), self.settings.scale, self.forward_arguments)
         extras = {"true_ratio": network.true_ratio(*lq.shape[1:])} if isinstance(network, MTSCSNet) else {}
         torch.manual_seed(index)  # measurement noise must not depend on the rank
         try:
@@ -105,12 +92,11 @@ class SharedValidation(DurableModel):
             stem = sample.get("name") or Path(sample["lq_path"]).stem
             write_picture(folder / f"{stem}_{ending}.png", Picture(pixels))
         if index == 0 and self.is_train:
-            enlarged = to_pixels(lq).repeat(self.settings.scale, 0).repeat(self.settings.scale, 1)
-            comparison = np.hstack([image for image in (enlarged, pixels, target) if image is not None])
+            comparison = side_by_side(*(image for image in (to_pixels(lq), pixels, target) if image is not None))
             write_picture(folder / "comparison.png", Picture(comparison))
             if tb_logger:
                 tb_logger.add_image(f"samples/{dataset.opt['name']}", comparison, self.steps_done, dataformats="HWC")
-        scored = pixels if settings.round_output else (output.clamp(0, 1) * 255).permute(1, 2, 0).numpy()
+        scored = metrics.as_scored(output, settings.round_output)
         return {key: _score(metric, scored, target) for key, metric in (settings.metrics or {}).items()} | extras
 
     def _report(self, name: str, step: int | str, means: Scores, settings: Validation, tb_logger: Any) -> None:

@@ -73,7 +73,10 @@ from mtsnet_arch import MTSNet
 from mtsnet_arch.kernels.cpu.vectors import LANES
 torch.manual_seed(0)
 network, image = MTSNet(20, [1]), torch.rand(2, 3, 70, 40)
-results = [torch.autograd.grad(network.to(t)(image.to(t)).square().sum(), network.parameters()) for t in (torch.float32, torch.float64)]
+results = [
+    torch.autograd.grad(network.to(dtype)(image.to(dtype)).square().sum(), network.parameters())
+    for dtype in (torch.float32, torch.float64)
+]
 print("lanes", LANES, "error", max(float((a - b).norm() / b.norm()) for a, b in zip(*results)), end="")
 """
 

@@ -72,6 +72,5 @@ def _restore_removed_module() -> None:
 
 
 def _register() -> None:
-    # Modules, not names: one of them may be what is importing BasicSR right now.
     for name in ("archs", "datasets", "losses", "model"):
-        __import__(f"{__package__}.{name}")
+        __import__(f"{__package__}.plugin.{name}")

@@ -1,0 +1,51 @@
+"""Restoring a decoded picture, keeping its depth, channels, alpha and colour profile."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from mtsnet_arch.data.images import Picture, Pixels, to_pixels, to_tensor
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.inference.tiling import fill_by_tiles, run_network
+
+
+def image_channels(network: nn.Module) -> int:
+    channels = getattr(network, "in_chans", None)
+    if channels not in (1, 3):
+        raise InputError(f"these weights are a {type(network).__name__} that does not take grey or RGB images")
+    return channels
+
+
+def as_pixel_planes(values: Tensor, like: Pixels) -> Pixels:
+    """[C, H, W] with the depth and channels of `like`."""
+    values = values if len(values) == like.shape[2] else values.mean(0, keepdim=True)
+    return to_pixels(values, like.dtype).transpose(2, 0, 1)
+
+
+def restore_picture(
+    network: nn.Module, picture: Picture, tile: int | None = None, self_ensemble: bool = False
+) -> Picture:
+    """Only one tile at a time is ever in floating point."""
+    pixels, scale, channels = picture.pixels, getattr(network, "upscale", 1), image_channels(network)
+    restored = np.empty((len(pixels) * scale, pixels.shape[1] * scale, pixels.shape[2]), pixels.dtype)
+
+    def compute(rows: slice, columns: slice) -> Tensor:
+        # A grey network takes each colour in turn, and a colour network takes grey three times over.
+        parts = to_tensor(pixels[rows, columns], max(channels, pixels.shape[2])).split(channels)
+        return torch.cat([run_network(network, part[None], self_ensemble)[0] for part in parts])
+
+    fill_by_tiles(restored.transpose(2, 0, 1), network, compute, lambda values: as_pixel_planes(values, pixels), tile)
+    alpha = picture.alpha if picture.alpha is None or scale == 1 else _enlarge(picture.alpha, scale)
+    return Picture(restored, alpha, picture.icc_profile)
+
+
+def _enlarge(plane: Pixels, scale: int) -> Pixels:
+    image = Image.fromarray(plane[..., 0])
+    return np.array(image.resize((image.width * scale, image.height * scale), Image.Resampling.BILINEAR))[..., None]
+
+
+def side_by_side(*pictures: Pixels) -> Pixels:
+    """Smaller pictures are enlarged, pixel for pixel, to the tallest."""
+    height = max(map(len, pictures))
+    return np.hstack([p.repeat(height // len(p), 0).repeat(height // len(p), 1) for p in pictures])

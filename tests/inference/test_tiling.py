@@ -1,0 +1,50 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
+from mtsnet_arch.data.degradations import add_test_noise
+from mtsnet_arch.data.images import read_picture, to_tensor
+from mtsnet_arch.inference.tiling import TILE_VALUES, plan_tiles
+
+ONE_BLOCK = MTSNet(device="meta")
+
+
+@given(st.integers(1, 9000), st.integers(1, 9000))
+def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(height, width):
+    tiles = plan_tiles(ONE_BLOCK, height, width)
+    assert sum((d.keep_stop - d.keep_start) * (a.keep_stop - a.keep_start) for d, a in tiles) == height * width
+    for tile in tiles:
+        assert 56 * (tile[0].stop - tile[0].start) * (tile[1].stop - tile[1].start) <= TILE_VALUES
+        for span, size in zip(tile, (height, width), strict=True):
+            assert span.start % 64 == 0 and span.keep_start < span.keep_stop
+            assert span.start <= max(0, span.keep_start - 64) and span.stop >= min(size, span.keep_stop + 64)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: VanillaCNN(4, 3),
+        lambda: VanillaMTSNet(4, 1),
+        lambda: MTSNet(4, [1], window_sizes=[8], stem_window_sizes=[16], upscale=2, upsampler="pixelshuffledirect"),
+    ],
+)
+def test_tiles_are_exact_where_the_margin_covers_the_receptive_field(build):
+    network, image = build(), torch.rand(2, 3, 200, 333)
+    assert len(plan_tiles(network, 200, 333, 100)) > 3
+    torch.testing.assert_close(restore(network, image, tile=100), network(image))
+
+
+def test_tiles_of_the_released_denoiser_are_within_a_grey_level(shared):
+    network = load_network(shared / "weights/mts_denoising_sigma25_nb1.pth")
+    noisy = add_test_noise(to_tensor(read_picture(min((shared / "data/Kodak24").iterdir())).pixels), 25)[None]
+    assert 0 < (restore(network, noisy, tile=320) - restore(network, noisy)).abs().max() < 1 / 255
+
+
+def test_the_self_ensemble_commutes_with_flips_and_rotations():
+    network, image = MTSNet(4, [1]), torch.rand(1, 3, 20, 30)
+    expected = restore(network, image, self_ensemble=True)
+    for turn in (lambda x: x.mT, lambda x: x.flip(3)):
+        torch.testing.assert_close(restore(network, turn(image), self_ensemble=True), turn(expected))
+    assert not torch.allclose(expected, restore(network, image), atol=1e-3)
