@@ -131,9 +131,8 @@ def headline(arguments: argparse.Namespace) -> None:
     ours_kept, plain_kept = (saved_bytes(partial(forward, image)) / 2**20 for forward in (network, plain))
     share = judged(f"1/{plain_kept / ours_kept:.1f}", plain_kept >= 12 * ours_kept)
     print_row("kept for backward", f"{ours_kept:.0f} MiB", f"{plain_kept:.0f} MiB", share, "1/12")
-    print(
-        f"\nLimit for inference, at oneDNN's best rate: {network.count_macs(256, 256) / machine_limit(arguments.rounds):.3f} s"
-    )
+    limit = network.count_macs(256, 256) / machine_limit(arguments.rounds)
+    print(f"\nLimit for inference, at oneDNN's best rate: {limit:.3f} s")
 
 
 def peers(arguments: argparse.Namespace) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 from torch import Tensor
 
 from mtsnet_arch.errors import InputError
@@ -19,6 +19,7 @@ Pixels = NDArray[Any]  # [H, W, C] of uint8 or uint16, in RGB order
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm"})
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 MAX_PIXELS = 300_000_000
+SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 LUMA = (0.299, 0.587, 0.114)
 
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below what phone cameras write
@@ -53,7 +54,7 @@ def read_size(path: Path) -> tuple[int, int]:
     """Upright height and width, from the header alone."""
     with _opened(path) as image:
         # Pillow reports a TIFF upright already, and would decode a PNG to look for late metadata.
-        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
         return (image.width, image.height) if turned and image.format != "TIFF" else (image.height, image.width)
 
 
@@ -62,14 +63,20 @@ def read_picture(path: Path) -> Picture:
         icc_profile = image.info.get("icc_profile") or None
         if _is_deep_colour(image):
             values = _read_deep_colour(path, image)
+        elif image.mode in ("CMYK", "LAB"):
+            values, icc_profile = _upright(np.array(_to_srgb(image, icc_profile)), image), None
         else:
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode in ("CMYK", "LAB"):
-                image, icc_profile = _to_srgb(image, icc_profile), None
-            values = _read_with_pillow(path, image)
+            values = _upright(_read_with_pillow(path, image), image)
     if values.shape[2] in (2, 4):
         return Picture(values[..., :-1], values[..., -1:], icc_profile)
     return Picture(values, None, icc_profile)
+
+
+def _upright(values: Pixels, image: Any) -> Pixels:
+    """ImageOps.exif_transpose takes no 16-bit colour. Pillow turns a TIFF as it loads, and then drops the tag."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    values = values.swapaxes(0, 1) if orientation in SIDEWAYS else values
+    return values[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def _is_deep_colour(image: Any) -> bool:
@@ -91,10 +98,7 @@ def _read_deep_colour(path: Path, image: Any) -> Pixels:
         values = tifffile.imread(path, key=0).transpose(1, 2, 0)
     else:
         return decode(path.read_bytes(), str(path))  # OpenCV turns a TIFF upright itself
-    planes = [Image.fromarray(values[..., channel]) for channel in range(values.shape[2])]
-    for plane in planes:
-        plane.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return np.dstack([np.array(ImageOps.exif_transpose(plane)) for plane in planes])
+    return _upright(values, image)
 
 
 def _to_srgb(image: Any, icc_profile: bytes | None) -> Any:

@@ -53,7 +53,10 @@ def write_picture(path: Path, picture: Picture) -> None:
         (_write_deep_png if pillow_format == "PNG" else _write_deep_tiff)(file, values, picture.icc_profile)
     else:
         image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-        image.save(file, pillow_format, icc_profile=picture.icc_profile or b"", **settings)
+        try:
+            image.save(file, pillow_format, icc_profile=picture.icc_profile or b"", **settings)
+        except (OSError, ValueError) as error:  # WebP and JPEG limit their sides
+            raise InputError(f"cannot write {path}: {error}") from error
     write_bytes(path, file.getbuffer())
 
 

@@ -3,8 +3,9 @@
 import copy
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -14,6 +15,18 @@ from mtsnet_arch.errors import InputError, import_extra
 
 CHECKED_SHAPES = ((1, 72, 57), (3, 1, 1), (1, 128, 192))
 TOLERANCE = 1e-3  # a quarter of a grey level, for outputs within [0, 1]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of much that does not concern these networks."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
 
 
 def export_onnx(network: nn.Module, path: str | Path) -> float:
@@ -27,10 +40,7 @@ def export_onnx(network: nn.Module, path: str | Path) -> float:
     # At least two of everything, or the exporter takes a size for a constant.
     rows, columns = getattr(network, "size_multiple", (1, 1))
     example = torch.zeros(2, channels, 2 * rows + 3, 3 * columns + 5)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        patch.object(logging.getLogger("torch.onnx"), "level", logging.ERROR),
-    ):
+    with _quiet():
         program = torch.onnx.export(
             network,
             (example,),

@@ -116,7 +116,8 @@ def _build_dataset(settings: dict[str, Any]) -> Any:
 def _build_model(opt: dict[str, Any], **attributes: Any) -> Any:
     model_class = MODEL_REGISTRY.get(opt["model_type"])
     if not issubclass(model_class, DurableModel):
-        model_class = type(model_class.__name__, (DurableModel, model_class), {})
+        # Just above BaseModel, so that whatever the model's own class overrides still wins.
+        model_class = type(model_class.__name__, (model_class, DurableModel), {})
     model = model_class(deepcopy(opt))
     vars(model).update(attributes)
     return model

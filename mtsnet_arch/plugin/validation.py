@@ -77,9 +77,10 @@ class SharedValidation(DurableModel):
         window = 1 if hasattr(network, "size_multiple") else self.opt["network_g"].get("window_size", 1)
         runner = AnySize(network, window, len(lq), self.settings.scale, self.forward_arguments)
         extras = {"true_ratio": network.true_ratio(*lq.shape[1:])} if isinstance(network, MTSCSNet) else {}
-        torch.manual_seed(index)  # measurement noise must not depend on the rank
         try:
-            output = restore(runner, lq[None], tile=settings.tile)[0]
+            with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+                torch.manual_seed(index)  # measurement noise must not depend on the rank
+                output = restore(runner, lq[None], tile=settings.tile)[0]
         except NonFiniteOutput:
             if not self.is_train:
                 raise

@@ -90,14 +90,20 @@ def test_pictures_are_upright_exactly_once_with_their_profile(restore, tmp_path,
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_deep_pictures_turn_as_shallow_ones_do(tmp_path, orientation):
-    expected = read_picture(save(tmp_path / "a.png", photo(4, 6), exif=turned(orientation))).pixels
+def test_every_orientation_at_every_depth(tmp_path, orientation):
+    expected = np.array(
+        ImageOps.exif_transpose(Image.open(save(tmp_path / "a.png", photo(4, 6), exif=turned(orientation))))
+    )
+    for shallow in (tmp_path / "a.png", save(tmp_path / "a.tif", photo(4, 6), exif=turned(orientation))):
+        assert np.array_equal(read_picture(shallow).pixels, expected)
     deep = photo(4, 6) * np.uint16(257)
     tifffile.imwrite(tmp_path / "deep.tif", deep, photometric="rgb", extratags=[(274, "H", 1, orientation)])
+    planes = {"planarconfig": "separate", "extratags": [(274, "H", 1, orientation)]}
+    tifffile.imwrite(tmp_path / "planar.tif", deep.transpose(2, 0, 1), photometric="rgb", **planes)
     write_picture(tmp_path / "deep.png", Picture(deep))
     content, exif = (tmp_path / "deep.png").read_bytes(), turned(orientation).tobytes()[6:]
     (tmp_path / "deep.png").write_bytes(content[:33] + chunk(b"eXIf", exif) + content[33:])
-    for name in ("deep.tif", "deep.png"):
+    for name in ("deep.tif", "planar.tif", "deep.png"):
         assert np.array_equal(read_picture(tmp_path / name).pixels, expected * np.uint16(257))
         assert read_size(tmp_path / name) == expected.shape[:2]
 

@@ -83,5 +83,7 @@ def test_noise_has_the_asked_strength_and_is_not_clipped(tmp_path, sigma_type, s
     dataset = build_dataset(TRAIN | noise | {"dataroot_gt": str(tmp_path)})
     sigmas = [dataset[0]["lq"].std().item() * 255 for _ in range(200)]
     assert (min(sigmas), max(sigmas)) == pytest.approx((low, high), rel=0.05)
+    grey = build_dataset(TRAIN | noise | {"dataroot_gt": str(tmp_path), "grey_probability": 1})[0]["lq"]
+    assert grey.shape == (3, 64, 64) and grey.std() > 0 and torch.equal(grey[0], grey[2])
     rounded = build_dataset(TRAIN | noise | {"dataroot_gt": str(tmp_path), "quantise_probability": 1})[0]["lq"] * 255
     assert rounded.min() == 0 and (rounded - rounded.round()).abs().max() < 1e-4

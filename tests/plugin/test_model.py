@@ -18,7 +18,7 @@ from mtsnet_arch import MTSNet, load_network
 from mtsnet_arch.plugin.datasets import MTSPairedDataset
 from mtsnet_arch.plugin.durable import DurableModel
 from mtsnet_arch.plugin.optimisation import SCHEDULERS
-from tests.helpers import log_of, weights
+from tests.helpers import log_of, photo, save, weights
 
 STAGES = "datasets:train:iters=[4,1]", "datasets:train:gt_sizes=[8,12]", "datasets:train:mini_batch_sizes=[2,1]"
 PLAIN_SGD = "train:optim_g={type: SGD, lr: 0.01}"
@@ -209,6 +209,28 @@ def test_validation_agrees_with_the_stock_model(train, tmp_path):
         for name in ("MTSNetModel", "SRModel")
     ]
     assert len(scores[0]) == 8 and scores[0] == scores[1]
+
+
+def test_validation_in_tiles_gives_the_same_score(train, tmp_path, monkeypatch):
+    save(tmp_path / "large/a.png", photo(150, 300))
+    large, shapes, forward = (
+        ["datasets:val={name: large, type: MTSCleanDataset, dataroot_gt: large}"],
+        set(),
+        MTSNet.forward,
+    )
+    whole = re.findall(r"# \w+: (\S+)", train(*large))
+    monkeypatch.setattr(MTSNet, "forward", lambda self, x: (shapes.add(x.shape[3]), forward(self, x))[1])
+    assert re.findall(r"# \w+: (\S+)", train(*large, "name=tiled", "val:tile=200")) == whole and max(shapes) <= 200
+
+
+def test_measurement_noise_lowers_the_score_and_the_ratio_is_logged(train):
+    sensing = (
+        "network_g={type: MTSCSNet, ratio: 0.5, num_blocks: 0}",
+        "datasets:val={name: held, type: MTSCleanDataset, dataroot_gt: data/gt}",
+    )
+    logs = [train(*sensing, f"name=at{noise}", f"measurement_noise={noise}") for noise in (0, 50)]
+    clean, noisy = (float(re.search(r"# psnr: (\S+)", log)[1]) for log in logs)
+    assert clean > noisy + 3 and "True ratio on held: 160.00%" in logs[0]
 
 
 def test_an_unreadable_image_in_a_worker_is_named_without_a_traceback(train, tmp_path):

@@ -152,6 +152,7 @@ datasets:
     use_rot: true
     num_worker_per_gpu: 0
     batch_size_per_gpu: 1
+    use_shuffle: true
     dataset_enlarge_ratio: 1
     prefetch_mode: ~
   val:
