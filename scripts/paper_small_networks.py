@@ -21,20 +21,20 @@ from mtsnet_arch.networks import small
 
 
 def contenders(task: str, classes: int, terms: list[int], ranks: list[int]) -> list[tuple[str, Any, float]]:
-    """Name, builder and learning rate. The rates were chosen on MNIST with --validate."""
+    """Name, builder and learning rate. The rates come from short runs on a held-out tenth of MNIST's training set."""
     if task == "compression":
         return [
-            *(("MTS", partial(small.mts_autoencoder, num_terms=count), 1e-2) for count in terms),
-            *(("tensor train", partial(small.tensor_train_autoencoder, rank=rank), 1e-2) for rank in ranks),
-            ("dense", small.dense_autoencoder, 2e-3),
+            *(("MTS", partial(small.mts_autoencoder, num_terms=count), 3e-2) for count in terms),
+            *(("tensor train", partial(small.tensor_train_autoencoder, rank=rank), 3e-2) for rank in ranks),
+            ("dense", small.dense_autoencoder, 1e-2),
         ]
     tensor_sum = partial(small.tensor_sum_classifier, num_classes=classes)
     tensor_train = partial(small.tensor_train_classifier, num_classes=classes)
     return [
-        *(("TensorSum", partial(tensor_sum, num_terms=count), 1e-2) for count in terms),
+        *(("TensorSum", partial(tensor_sum, num_terms=count), 5e-2) for count in terms),
         *(("TensorSum+", partial(tensor_sum, num_terms=count, plus=True), 1e-2) for count in terms),
-        *(("tensor train", partial(tensor_train, rank=rank), 1e-2) for rank in ranks),
-        ("dense", partial(small.dense_classifier, num_classes=classes), 1e-3),
+        *(("tensor train", partial(tensor_train, rank=rank), 3e-2) for rank in ranks),
+        ("dense", partial(small.dense_classifier, num_classes=classes), 3e-3),
     ]
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("data", help="mnist, cifar10, stl10, or an .npz file")
     parser.add_argument("--terms", type=int, nargs="*", default=[3, 7])
     parser.add_argument("--ranks", type=int, nargs="*", default=[4, 16])
-    parser.add_argument("--epochs", type=int, help="default: 10 for classification, 3 for compression")
+    parser.add_argument("--epochs", type=int, help="default: 15 for classification, 3 for compression")
     parser.add_argument("--only", nargs="+", help="names of the families to run")
     parser.add_argument("--lr", type=float, help="one learning rate for all")
     parser.add_argument("--validate", action="store_true", help="score on a tenth of the training set")
@@ -54,7 +54,7 @@ def main() -> None:
     train, test = load_splits(arguments.data, Path("datasets"), arguments.validate)
     is_classification = arguments.task == "classification"
     run, label, epochs = (
-        (classification_accuracy, "accuracy (%)", 10) if is_classification else (compression_psnr, "PSNR (dB)", 3)
+        (classification_accuracy, "accuracy (%)", 15) if is_classification else (compression_psnr, "PSNR (dB)", 3)
     )
     lines = defaultdict(list)
     for name, build, lr in contenders(arguments.task, int(train.labels.max()) + 1, arguments.terms, arguments.ranks):

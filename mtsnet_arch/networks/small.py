@@ -41,9 +41,13 @@ def _train_modes(shape: Shape) -> tuple[int, ...]:
 def _tensor_train(in_modes: Sequence[int], out_modes: Sequence[int], rank: int, bias: bool) -> nn.Module:
     ranks = [1, *[rank] * (len(in_modes) - 1), 1]
     tltorch = import_extra("tltorch", "experiments")
-    return tltorch.FactorizedLinear(
+    layer = tltorch.FactorizedLinear(
         tuple(in_modes), tuple(out_modes), bias, "blocktt", ranks, implementation="reconstructed"
     )
+    # The library's start is so small at high ranks that the baseline stays at chance. This keeps the variance.
+    for core in layer.weight.factors:
+        nn.init.normal_(core, std=(math.prod(in_modes) * math.prod(ranks)) ** (-1 / (2 * len(in_modes))))
+    return layer
 
 
 def tensor_train_classifier(shape: Shape, num_classes: int = 10, rank: int = 16) -> nn.Module:
