@@ -61,7 +61,7 @@ def _call(builder: Any, entry: Any, job: Any, worker: Any) -> None:
 
 
 def _run_workers(entry: int, job: int, workers: int) -> None:
-    for worker in numba.prange(workers):  # type: ignore[attr-defined]
+    for worker in numba.prange(workers):
         _call(entry, job, np.intp(worker))
 
 
