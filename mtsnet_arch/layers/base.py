@@ -45,6 +45,12 @@ def require_positive(**settings: Any) -> None:
             raise InputError(f"{name} must be a positive number, got {value!r}")
 
 
+def require_flags(**settings: Any) -> None:
+    for name, value in settings.items():
+        if not isinstance(value, bool):  # the text "false" would count as true
+            raise InputError(f"{name} must be true or false, got {value!r}")
+
+
 def require_list(name: str, value: Any) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Sequence) or not value:
         raise InputError(f"{name} must be a list with at least one entry, got {value!r}")

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers.base import Device, require_counts, require_list
+from mtsnet_arch.layers.base import Device, require_counts, require_flags, require_list
 from mtsnet_arch.layers.convolution import convolution_macs, residual_convolution
 from mtsnet_arch.layers.feed_forward import GatedFeedForward
 from mtsnet_arch.layers.gate import MHG
@@ -109,6 +109,7 @@ class MTSBlock(nn.Module):
     ) -> None:
         super().__init__()
         require_counts(channels=channels, depth=depth)
+        require_flags(use_checkpoint=use_checkpoint)
         schedule = require_list("window_sizes", window_sizes)
         nested = [isinstance(entry, list | tuple) for entry in schedule]
         if any(nested) and not all(nested):

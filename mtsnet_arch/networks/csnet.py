@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.layers import MHG, MTS
-from mtsnet_arch.layers.base import Device, require_counts, require_positive
+from mtsnet_arch.layers.base import Device, require_counts, require_flags, require_positive
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, pad_reflect_adjoint, padded_size
 from mtsnet_arch.networks.dct_start import kept_energy, start_from_dct
@@ -87,6 +87,7 @@ class MTSCSNet(nn.Module):
     ) -> None:
         super().__init__()
         require_counts(in_chans=in_chans, num_terms=num_terms)
+        require_flags(data_consistency=data_consistency)
         require_counts(0, num_blocks=num_blocks)
         require_choice("nonlinearity", nonlinearity, ("mhg", "identity", "relu"))
         require_choice("init", init, ("dct", "random"))
@@ -108,7 +109,7 @@ class MTSCSNet(nn.Module):
         self.back_projection = MTS(in_chans, in_chans, out_window_sizes, num_terms, window_sizes, **shared)
         self.refiner = MTSNet(in_chans=in_chans, **settings, **shared) if num_blocks else None
         self.register_buffer("rectify", torch.tensor(nonlinearity == "relu", device=device))
-        self.register_buffer("data_consistency", torch.tensor(bool(data_consistency), device=device))
+        self.register_buffer("data_consistency", torch.tensor(data_consistency, device=device))
         self.in_chans = in_chans
         self.size_multiple = common_multiple(part.size_multiple for part in (self.sensing, self.refiner) if part)
         if init == "dct":

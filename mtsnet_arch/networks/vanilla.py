@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from mtsnet_arch import ops
-from mtsnet_arch.errors import InputError, require_choice
+from mtsnet_arch.errors import require_choice
 from mtsnet_arch.layers import MTS
-from mtsnet_arch.layers.base import Device, require_counts
+from mtsnet_arch.layers.base import Device, require_counts, require_flags
 from mtsnet_arch.layers.convolution import Conv3x3, conv3x3, convolution_macs
 from mtsnet_arch.layers.mts import Windows
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
@@ -20,8 +20,7 @@ class _Stack(nn.Module):
 
     def __init__(self, layers: list[nn.Module], in_chans: int, size_multiple: Size, global_residual: bool) -> None:
         super().__init__()
-        if not isinstance(global_residual, bool):
-            raise InputError(f"global_residual must be true or false, got {global_residual!r}")
+        require_flags(global_residual=global_residual)
         self.layers = nn.ModuleList(layers)
         self.in_chans, self.size_multiple = in_chans, size_multiple
         self.register_buffer("global_residual", torch.tensor(global_residual, device=next(self.parameters()).device))

@@ -2,13 +2,10 @@
 
 import argparse
 import importlib
-import io
 import logging
 import os
 import random
-import sys
 import tempfile
-from contextlib import redirect_stdout
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -16,28 +13,25 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-import yaml
 from basicsr.data import build_dataloader
 from basicsr.utils import check_resume, get_root_logger
 from basicsr.utils import logger as stock_logger
-from basicsr.utils import options as stock_options
 from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
 
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin import cluster, signals
-from mtsnet_arch.plugin.checks import OWN_DATASETS, blaming, parse_options
+from mtsnet_arch.plugin.checks import blaming
 from mtsnet_arch.plugin.datasets import require_one_batch
 from mtsnet_arch.plugin.durable import DurableModel
-from mtsnet_arch.plugin.option_file import read_option_file
-from mtsnet_arch.plugin.preflight import check_classes, check_run, check_stock_paths
 from mtsnet_arch.plugin.resume import find_resumption, read_state
-from mtsnet_arch.plugin.schema import Distribution, Options
+from mtsnet_arch.plugin.run_options import complete_options, read_options
+from mtsnet_arch.plugin.schema import Distribution
 from mtsnet_arch.plugin.stream import SeededSamples, StreamSampler
 
 
 def launch(arguments: argparse.Namespace, is_train: bool) -> int:
     """Returns the exit status: 0, or 128 plus the signal that stopped a run."""
-    options = _read_options(arguments, is_train)
+    options = read_options(arguments, is_train)
     launcher = cluster.detect_launcher(arguments.launcher, os.environ)
     if launcher != "none":
         distribution = options.dist_params or Distribution()
@@ -46,7 +40,7 @@ def launch(arguments: argparse.Namespace, is_train: bool) -> int:
         with tempfile.TemporaryDirectory() as folder:
             if options.manual_seed is None:
                 options.manual_seed = cluster.decided_by_first_rank(lambda: random.randrange(10000))
-            opt, stock_arguments = _complete(options, arguments, Path(folder), is_train)
+            opt, stock_arguments = complete_options(options, arguments, Path(folder), is_train)
             opt["dist"] = launcher != "none"
             return _train(opt, stock_arguments) if is_train else _test(opt, stock_arguments)
     finally:
@@ -54,51 +48,14 @@ def launch(arguments: argparse.Namespace, is_train: bool) -> int:
             torch.distributed.destroy_process_group()
 
 
-def _read_options(arguments: argparse.Namespace, is_train: bool) -> Options:
-    values = read_option_file(Path(arguments.opt).expanduser(), arguments.force_yml)
-    with blaming(arguments.opt):
-        options = parse_options(values)
-        channels = getattr(options.network_g, "in_chans", 3)
-        for dataset in options.datasets.values():
-            if dataset.type not in OWN_DATASETS:
-                check_stock_paths(dataset)
-            elif "in_ch" not in dataset.model_fields_set and channels == 1:
-                dataset.in_ch = 1
-        if options.val is not None:  # BasicSR reads these without a default
-            options.val.save_img, options.val.suffix = options.val.save_img, options.val.suffix
-        check_run(options, is_train)
-        check_classes(options.model_dump(exclude_unset=True))
-    if not torch.cuda.is_available():
-        if options.num_gpu not in (0, "auto"):
-            print(f"num_gpu is {options.num_gpu}, but torch sees no GPU: running on the CPU.", file=sys.stderr)
-        options.num_gpu = 0
-    return options
-
-
-def _complete(options: Options, arguments: argparse.Namespace, folder: Path, is_train: bool) -> tuple[Any, Any]:
-    """Let BasicSR fill in its paths and seeds, from a clean copy of the options that it then files with the run."""
-    clean = folder / Path(arguments.opt).name
-    clean.write_text(yaml.safe_dump(options.model_dump(exclude_unset=True), sort_keys=False))
-    flags = ["--auto_resume"] * arguments.auto_resume + ["--debug"] * arguments.debug
-    with patch.object(sys, "argv", ["", "-opt", str(clean), *flags]), redirect_stdout(io.StringIO()):
-        opt, stock_arguments = stock_options.parse_options(str(Path.cwd()), is_train)
-    opt["root_path"] = str(Path.cwd())
-    root_key = "experiments_root" if is_train else "results_root"
-    if chosen := getattr(options.path, root_key):  # which BasicSR 1.4.2 ignores
-        opt["root_path"] = str(Path(chosen).expanduser().absolute())
-        old, new = opt["path"][root_key], Path(opt["root_path"], opt["name"])
-        for key in opt["path"].keys() & {root_key, "models", "training_states", "log", "visualization"}:
-            opt["path"][key] = str(new / Path(opt["path"][key]).relative_to(old))
-    # BasicSR makes a folder of every other entry.
-    opt["path"] = {key: value for key, value in opt["path"].items() if value is not None or "resume" in key}
-    return opt, stock_arguments
-
-
 def _rehearse(opt: dict[str, Any]) -> None:
     """Build the model once in silence. Its refusals must come before the pipeline moves an earlier run aside."""
     silent = patch.object(logging.getLogger("basicsr"), "disabled", True)
     with silent, patch.dict(stock_logger.initialized_logger, basicsr=True), torch.random.fork_rng(devices=[]):
-        _build_model(opt | {"dist": False, "num_gpu": min(1, opt["num_gpu"])})
+        try:
+            _build_model(opt | {"dist": False, "num_gpu": min(1, opt["num_gpu"])})
+        except (AssertionError, TypeError, ValueError) as error:  # how networks, losses and optimisers refuse
+            raise InputError(f"cannot build the model: {error}") from error
 
 
 def _build_dataset(settings: dict[str, Any]) -> Any:

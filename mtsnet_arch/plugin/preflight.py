@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
+from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY
 
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.plugin.archs import ARCHS
@@ -46,7 +46,6 @@ def check_run(options: Options, is_train: bool) -> None:
 
 def check_classes(opt: dict[str, Any]) -> None:
     """Every `type` exists, and takes the keys given beside it."""
-    require_choice("model_type", opt["model_type"], _entries(MODEL_REGISTRY))
     for phase, dataset in opt["datasets"].items():
         require_choice(f"datasets:{phase}:type", dataset["type"], _entries(DATASET_REGISTRY))
     check_call("network_g", _entries(ARCH_REGISTRY), opt["network_g"])

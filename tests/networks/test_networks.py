@@ -95,6 +95,7 @@ def test_super_resolution_follows_swinirs_forward_pass():
         (lambda: MTSNet(img_range=0), "img_range"),
         (lambda: MTSNet(embed_dims=60), "'embed_dims'.*'embed_dim'"),
         (lambda: VanillaMTSNet(last_layer="dense"), "last_layer"),
+        (lambda: MTSCSNet(data_consistency="false"), "data_consistency"),
         (lambda: MTSCSNet(10), "ratio"),
         (lambda: MTSCSNet(nonlinearity="gelu"), "nonlinearity"),
     ],
@@ -113,7 +114,8 @@ def test_wrong_input_is_refused(image):
 
 
 def test_swinir_keys_and_wasted_padding_are_logged_once(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("mtsnet_arch"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("mtsnet_arch"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("mtsnet_arch"), "handlers", [caplog.handler])
     _log_once.cache_clear()
     for _ in range(2):
         MTSNet(8, [1], img_size=48, window_size=8)

@@ -37,6 +37,8 @@ def test_files_as_saved_give_the_same_run(train, options, tmp_path, resave):
         ("train:optim_g:type=Adamw", "Did you mean 'AdamW'"),
         ("train:optim_g:lr=fast", "train:optim_g:lr.*'fast'"),
         ("train:scheduler:milestones=~ train:scheduler:type=CosineAnnealingRestartLR", "train:scheduler"),
+        ("model_type=mtsnetmodel train:grad_clip=1", "Did you mean 'MTSNetModel'"),
+        ("train:pixel_opt:reduction=average", "reduction mode: average"),
         ("train:pixel_opt=~", "train:pixel_opt is missing"),
         ("val:metrics:psnr:test_y_chanel=true", "Did you mean 'test_y_channel'"),
         ("train:lr_multipliers={stom: 2}", "'stom'"),
