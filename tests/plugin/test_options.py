@@ -95,6 +95,7 @@ def small_data(values, folder):
     roots = make_pairs(folder / "small", 2, 64, values["scale"])
     for phase, dataset in values["datasets"].items():
         yield from (f"datasets:{phase}:{key}={root}" for key, root in roots.items() if key in dataset)
+        yield from [f"datasets:{phase}:io_backend:type=disk"] * ("io_backend" in dataset)
     if "train" in values["datasets"]:
         sizes = {"gt_size": 32, "batch_size_per_gpu": 1, "num_worker_per_gpu": 0}
         if "iters" in values["datasets"]["train"]:

@@ -1,0 +1,44 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+from mtsnet_arch import load_network
+from mtsnet_arch.checkpoints.named import SHIPPED_FOLDER
+from mtsnet_arch.inference.metrics import psnr
+from tests.helpers import save
+
+
+def score(mtsnet, *arguments):
+    return json.JSONDecoder().raw_decode(mtsnet("evaluate", *arguments, "--json"))[0]
+
+
+def test_they_stay_small():
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.glob("cs-*")) <= 8e6
+    assert (SHIPPED_FOLDER / "denoise.safetensors").stat().st_size <= 2e6
+
+
+@pytest.mark.parametrize("colours", [slice(3), 1], ids=["colour", "grey"])
+def test_restore_denoises_a_real_file_with_no_options(mtsnet, tmp_path, colours):
+    clean = data.astronaut()[:256, 100:356, colours]
+    noisy = (clean + np.random.default_rng(0).normal(0, 25, clean.shape)).round().clip(0, 255).astype(np.uint8)
+    mtsnet("restore", save(tmp_path / "photo.png", noisy), "-o", "out")
+    before, after = (psnr(*np.atleast_3d(image, clean)) for image in (noisy, Image.open(tmp_path / "out/photo.png")))
+    assert after > before + 8
+
+
+@pytest.mark.parametrize(("sigma", "least"), [(25, 31.8), (0, 45)])
+def test_the_denoiser_on_kodak(mtsnet, shared, sigma, least):
+    assert score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)["psnr"] >= least
+
+
+@pytest.mark.parametrize("percent", [10, 30, 50])
+def test_sensing_weights_measure_what_their_names_say(percent):
+    assert 0.97 * percent <= 100 * load_network(f"cs-{percent}").true_ratio(256, 512) <= percent
+
+
+@pytest.mark.parametrize(("name", "least"), [("cs-10", 31.3), ("cs-30", 39.6), ("cs-50", 49.2)])
+def test_sensing_on_div2k(mtsnet, shared, name, least):
+    assert score(mtsnet, "-w", name, "--gt", shared / "data/DIV2K_256")["psnr"] >= least
