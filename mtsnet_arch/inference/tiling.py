@@ -15,7 +15,7 @@ from mtsnet_arch.networks import VanillaCNN
 from mtsnet_arch.ops import check_image
 
 # Pixels times channels in one tile. The fused CPU kernels hold five such tensors, and the definition about thirty.
-TILE_VALUES = 56 * 896**2
+TILE_VALUES = 56 * 1024**2
 
 
 class NonFiniteOutput(InputError):

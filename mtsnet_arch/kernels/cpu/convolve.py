@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
-from mtsnet_arch.kernels.cpu.launch import count_workers, launch, share
+from mtsnet_arch.kernels.cpu.launch import count_workers, launch, next_task, share
 from mtsnet_arch.kernels.cpu.memory import (
     Floats,
     PartialSums,
@@ -26,7 +26,7 @@ from mtsnet_arch.kernels.cpu.products import BLOCK_VECTORS, add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, load, load_splat, store
 
-MOST_ROWS, MOST_COLUMNS = 8, 128
+MOST_ROWS, MOST_COLUMNS = 16, 128
 PANEL = BLOCK_VECTORS * LANES
 
 
@@ -76,8 +76,10 @@ def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
     own = worker * job.scratch_stride
     tile = own + job.tile, job.plane_stride, job.columns + 2
-    start, stop = share(job.tiles, worker, job.workers)
-    for task in range(start, stop):
+    while True:
+        task = next_task(job_address)
+        if task >= job.tiles:
+            return
         sample, region = _load_source(job, own, task)
         if job.residual:
             gather(job.out_channels, _output_image(job, job.residual, sample), region, tile)

@@ -7,8 +7,7 @@ from mtsnet_arch.kernels.cpu.gating import Gating
 
 
 def forward(precision: torch.dtype, *tensors: Tensor) -> Tensor:
-    gating = Gating(*tensors)
-    return gating.forward(residual=gating.x)
+    return Gating(*tensors).forward(residual=None)
 
 
 def backward(precision: torch.dtype, grad: Tensor, *tensors: Tensor) -> list[Tensor]:

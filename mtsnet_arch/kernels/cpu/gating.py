@@ -19,9 +19,9 @@ from mtsnet_arch.kernels.cpu.memory import (
 )
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
-# A tile's planes, and a chunk of expanded pairs, about fill a second-level cache of 1 MB.
-MOST_ROWS, MOST_COLUMNS = 16, 64
-GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 32
+# Larger tiles waste less on their halo, and smaller ones suit the cache. These were fastest on Zen 5.
+MOST_ROWS, FORWARD_COLUMNS, BACKWARD_COLUMNS = 16, 128, 64
+GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 64
 
 
 class Gating:
@@ -57,7 +57,8 @@ class Gating:
         pairs = channels if self.project is None else self.project.shape[1]
         groups = channels // (self.expand.shape[1] - 1)
         chunk = GATE_CHUNK if self.project is None else FEED_FORWARD_CHUNK
-        rows, columns = even_part(height, MOST_ROWS), round_up(even_part(width, MOST_COLUMNS), LANES)
+        rows = even_part(height, MOST_ROWS)
+        columns = round_up(even_part(width, BACKWARD_COLUMNS if backward else FORWARD_COLUMNS), LANES)
         strips = -(-height // rows)
         workers = count_workers(batch * (-(-strips // 2) if backward else strips * -(-width // columns)))
         haloed_stride, plane_stride = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)

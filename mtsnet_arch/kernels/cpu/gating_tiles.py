@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
 from mtsnet_arch.kernels.cpu.depthwise import convolve_backward, multiply_sides
-from mtsnet_arch.kernels.cpu.launch import share
+from mtsnet_arch.kernels.cpu.launch import next_task, share
 from mtsnet_arch.kernels.cpu.products import add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import (
     Image,
@@ -22,7 +22,7 @@ from mtsnet_arch.kernels.cpu.tiles import (
     scatter,
     whole_vectors,
 )
-from mtsnet_arch.kernels.cpu.vectors import LANES, ones_in_lanes, store
+from mtsnet_arch.kernels.cpu.vectors import LANES, load, ones_in_lanes, store
 
 
 class Job(NamedTuple):
@@ -50,7 +50,7 @@ class Job(NamedTuple):
     expanded: int  # [2][chunk] haloed planes
     products: int  # [chunk] planes
     tile: int  # [channels] planes of y
-    residual: int = 0
+    residual: int = 0  # the gate's; the feed-forward always adds its input
     grad_source: int = 0
     grad_products: int = 0
     grad_sides: int = 0
@@ -91,10 +91,22 @@ def _load_source(job: Job, own: int, sample: int, region: Region) -> int:
             stop = min(pitch, job.width - left) if 0 <= top + row < job.height else 0
             for at in range(0, pitch, LANES):
                 store(planes + group_width * job.haloed_stride + row * pitch + at, ones_in_lanes(-left - at, stop - at))
-    pixels = whole_vectors(rows * pitch)
-    if job.project:
-        normalise(own + job.source, job.channels, job.haloed_stride, pixels, 0, 0, own + job.inverse_spreads)
-    return pixels
+    return whole_vectors(rows * pitch)
+
+
+@inline
+def _normalise_source(job: Job, own: int, pixels: int) -> None:
+    normalise(own + job.source, job.channels, job.haloed_stride, pixels, 0, 0, own + job.inverse_spreads)
+
+
+@inline
+def _copy_interior(job: Job, own: int, rows: int, columns: int) -> None:
+    """The feed-forward's residual, from the cache and not from the image again."""
+    for channel in range(job.channels):
+        source, target = own + job.source + channel * job.haloed_stride + 1, own + job.tile + channel * job.plane_stride
+        for row in range(rows):
+            for at in range(0, columns, LANES):
+                store(target + row * columns + at, load(source + (row + 1) * (columns + 2) + at))
 
 
 @inline
@@ -118,7 +130,10 @@ def _expand(job: Job, own: int, pixels: int, count: int, row: int, group: int, t
 def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
     size, tile = (region[2], region[3]), (own + job.tile, job.plane_stride, region[3])
     pixels = _load_source(job, own, sample, region)
-    if job.residual:
+    if job.project:
+        _copy_interior(job, own, size[0], size[1])
+        _normalise_source(job, own, pixels)
+    elif job.residual:
         gather(job.channels, _image(job, job.residual, sample, 0), region, tile)
     for head in range(job.heads):
         first = 0
@@ -143,10 +158,15 @@ def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
 def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
     strips, across = -(-job.height // job.tile_rows), -(-job.width // job.tile_columns)
-    start, stop = share(job.batch * strips * across, worker, job.workers)
-    for task in range(start, stop):
-        region = _region(job, task // across % strips, task % across)
-        _forward_tile(job, worker * job.scratch_stride, task // (strips * across), region)
+    # Neighbours share cache lines, so a task is a run of tiles where there are enough to go round.
+    run = min(across, max(1, job.batch * strips * across // (8 * job.workers)))
+    while True:
+        first = next_task(job_address) * run
+        if first >= job.batch * strips * across:
+            return
+        for tile in range(first, min(first + run, job.batch * strips * across)):
+            region = _region(job, tile // across % strips, tile % across)
+            _forward_tile(job, worker * job.scratch_stride, tile // (strips * across), region)
 
 
 @inline
@@ -192,6 +212,8 @@ def _backward_chunk(job: Job, own: int, grads: int, size: tuple[int, int], pixel
 @inline
 def _backward_tile(job: Job, own: int, grads: int, sample: int, region: Region) -> None:
     pixels, pitch = _load_source(job, own, sample, region), region[3] + 2
+    if job.project:
+        _normalise_source(job, own, pixels)
     gather(job.channels, _image(job, job.y, sample, 0), region, (own + job.tile, job.plane_stride, region[3]))
     clear(own + job.grad_source, (job.channels + job.groups) * job.haloed_stride)
     clear(own + job.grad_sides, 2 * pixels + 3 * whole_vectors(pitch + 1))

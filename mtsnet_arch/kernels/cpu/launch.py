@@ -33,13 +33,25 @@ def share(tasks: int, worker: int, workers: int) -> tuple[int, int]:
     return tasks * worker // workers, tasks * (worker + 1) // workers
 
 
+@instruction(types.intp(types.intp))
+def _count_task(builder: Any, job_address: Any) -> Any:
+    counter = builder.gep(builder.inttoptr(job_address, cgutils.intp_t.as_pointer()), [cgutils.intp_t(-1)])
+    return builder.atomic_rmw("add", counter, cgutils.intp_t(1), "monotonic")
+
+
+@inline
+def next_task(job_address: int) -> int:
+    """A task that no worker has taken. Forward passes need no fixed order, so a faster core takes more."""
+    return _count_task(job_address)
+
+
 def table(records: Sequence[Any]) -> NDArray[np.intp]:
     return np.array(records, np.intp)
 
 
 def launch(kernel: Callable[[int, int], None], job: Any) -> None:
     """Run `kernel(address of the job, worker)` for each of `job.workers`."""
-    record = table(job)
+    record = table((0, *job))[1:]  # with the count of tasks taken just before it
     if job.workers == 1:
         compiled(kernel).ctypes(record.ctypes.data, 0)
         return

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 Floats = NDArray[np.float32]
 LINE = 16  # floats in a cache line
 SMALLEST_REUSED = 2**17
-MOST_IDLE = 2**28  # floats: 1 GiB
+MOST_IDLE = 3 * 2**27  # floats: 1.5 GiB
 
 _thread_state = threading.local()
 _idle: dict[int, deque[Floats]] = {}
@@ -53,9 +54,8 @@ def allocate(*shape: int) -> Floats:
 
 def _reused(size: int) -> Floats:
     """Fresh pages cost up to a third of a layer's time, and malloc hands large blocks straight back to the system."""
-    try:
-        memory = _idle[size].pop()
-    except (KeyError, IndexError):
+    memory = _take_idle(size)
+    if memory is None:
         # Idle blocks of a like size are left from an earlier image size, so they go before memory grows.
         for other in list(_idle):
             if size / 4 < other < size * 4 or len(_idle) > 8:
@@ -64,6 +64,14 @@ def _reused(size: int) -> Floats:
     lease = np.frombuffer(memory.data, np.float32)  # views of it keep it alive, which views of `memory` would not
     weakref.finalize(lease, _release, memory).atexit = False
     return lease
+
+
+def _take_idle(size: int) -> Floats | None:
+    for other, blocks in list(_idle.items()):
+        if size <= other <= 1.5 * size:  # the tiles of one image differ a little
+            with suppress(IndexError):
+                return blocks.pop()
+    return None
 
 
 def _release(memory: Floats) -> None:

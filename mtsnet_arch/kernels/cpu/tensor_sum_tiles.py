@@ -8,7 +8,7 @@ size suits any vector width. A strip of output rows passes all three modes while
 from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
-from mtsnet_arch.kernels.cpu.launch import share
+from mtsnet_arch.kernels.cpu.launch import next_task, share
 from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, normalise, normalise_backward, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, fma, load, load_splat, splat, store
@@ -151,28 +151,35 @@ def _spatial_products(job: Job, scale: Scale, own: int, top: int, rows: int) -> 
                 )
 
 
+@inline
+def _forward_strip(job: Job, own: int, tile: int, top: int) -> None:
+    rows = min(STRIP_ROWS, job.out_tile_height - top)
+    for index in range(job.num_scales):
+        scale = read_record(Scale, job.scales, index)
+        _spatial_products(job, scale, own, top, rows)
+        matmul(
+            (job.out_channels, rows * job.out_pitch, scale.terms * job.channels),
+            (scale.along_channels, 1, job.out_channels),
+            (own + job.after_width, job.plane_stride),
+            (own + job.strip, job.plane_stride),
+            index > 0,
+        )
+    image, region = _output_region(job, tile, top, rows)
+    scatter(job.out_channels, image, region, (own + job.strip, job.plane_stride, job.out_pitch), False)
+
+
 def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
-    own = worker * job.scratch_stride
-    strips = (job.out_tile_height + STRIP_ROWS - 1) // STRIP_ROWS
-    start, stop = share(job.tiles * strips, worker, job.workers)
-    for task in range(start, stop):
-        tile, top = task // strips, task % strips * STRIP_ROWS
-        rows = min(STRIP_ROWS, job.out_tile_height - top)
-        if top == 0 or task == start:
-            _load_source(job, own, tile, job.norm_weight)
-        for index in range(job.num_scales):
-            scale = read_record(Scale, job.scales, index)
-            _spatial_products(job, scale, own, top, rows)
-            matmul(
-                (job.out_channels, rows * job.out_pitch, scale.terms * job.channels),
-                (scale.along_channels, 1, job.out_channels),
-                (own + job.after_width, job.plane_stride),
-                (own + job.strip, job.plane_stride),
-                index > 0,
-            )
-        image, region = _output_region(job, tile, top, rows)
-        scatter(job.out_channels, image, region, (own + job.strip, job.plane_stride, job.out_pitch), False)
+    own, strips = worker * job.scratch_stride, (job.out_tile_height + STRIP_ROWS - 1) // STRIP_ROWS
+    parts = (job.workers + job.tiles - 1) // job.tiles  # of a tile, when there are too few to go round
+    while True:
+        task = next_task(job_address)
+        if task >= job.tiles * parts:
+            return
+        _load_source(job, own, task // parts, job.norm_weight)
+        start, stop = share(strips, task % parts, parts)
+        for strip in range(start, stop):
+            _forward_strip(job, own, task // parts, strip * STRIP_ROWS)
 
 
 @inline
