@@ -8,6 +8,7 @@ from skimage import data
 from mtsnet_arch import load_network
 from mtsnet_arch.checkpoints.named import SHIPPED_FOLDER
 from mtsnet_arch.inference.metrics import psnr
+from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 from tests.helpers import save
 
 
@@ -32,6 +33,17 @@ def test_restore_denoises_a_real_file_with_no_options(mtsnet, tmp_path, colours)
 @pytest.mark.parametrize(("sigma", "least"), [(25, 31.8), (0, 45)])
 def test_the_denoiser_on_kodak(mtsnet, shared, sigma, least):
     assert score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)["psnr"] >= least
+
+
+@pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
+@pytest.mark.parametrize("options", [("denoise", "--sigma", 25), ("cs-30",)], ids=["denoise", "cs-30"])
+def test_bfloat16_costs_next_to_nothing(mtsnet, tmp_path, options):
+    save(tmp_path / "clean/photo.png", data.astronaut()[:256, 100:356])
+    exact, mixed = (
+        score(mtsnet, "-w", *options, "--gt", "clean", "--device", "cpu", "--precision", precision)["psnr"]
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < abs(exact - mixed) < 0.02
 
 
 @pytest.mark.parametrize("percent", [10, 30, 50])

@@ -9,7 +9,7 @@ from mtsnet_arch.errors import InputError
 
 Weights = Annotated[str, Option("--weights", "-w", help="A checkpoint file, or a name such as denoise or cs-10.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.")]
-Precision = Annotated[str, Option(help="float32; or bfloat16 or float16 on a GPU.")]
+Precision = Annotated[str, Option(help="float32; bfloat16 on a GPU or a CPU with AVX512-BF16; float16 on a GPU.")]
 Backend = Annotated[str, Option(help="auto, torch, numba or triton.")]
 Tile = Annotated[int | None, Option(min=1, help="Longest side of a tile. Default: chosen to bound memory.")]
 SelfEnsemble = Annotated[bool, Option("--self-ensemble", help="Average over the eight flips and rotations.")]

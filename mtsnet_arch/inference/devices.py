@@ -33,7 +33,12 @@ def in_precision(name: str, device: torch.device) -> AbstractContextManager[Any]
     if name == "float32":
         return nullcontext()
     if device.type == "cpu":
-        raise InputError(f"{name} is not supported on the CPU, where the kernels work in float32; use float32")
+        from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
+
+        if name == "float16":
+            raise InputError("float16 is not supported on the CPU; use float32 or bfloat16")
+        if not HAS_BFLOAT16:
+            raise InputError("bfloat16 is not supported on this CPU, which lacks AVX512-BF16; use float32")
     if name == "bfloat16" and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
         raise InputError(f"bfloat16 is not supported on {torch.cuda.get_device_name(device)}; use float16 or float32")
     return torch.autocast(device.type, getattr(torch, name))

@@ -136,7 +136,7 @@ class MTSNet(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)
         size = image.shape[2] * self.upscale, image.shape[3] * self.upscale
-        shallow = self.stem(((pad_reflect(image, self.size_multiple) - self.mean) * self.img_range).contiguous())
+        shallow = self.stem((pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
         deep = self.blocks(shallow)
         if self.after_blocks is None:
             return image + crop(self.head(deep), *size).to(image.dtype) / self.img_range

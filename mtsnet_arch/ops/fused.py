@@ -29,15 +29,17 @@ def _residual(operation: str, tensors: Arguments) -> Tensor | None:
     return tensors[1] if operation in ("multi_head_gate", "convolve") else None
 
 
-def _output_dtype(operation: str, precision: torch.dtype, tensors: Any) -> torch.dtype:
+def _output_dtype(backend: str, operation: str, precision: torch.dtype, tensors: Any) -> torch.dtype:
     """As the definition under autocast: a residual keeps its own precision."""
+    if backend == "numba" and tensors[0].dtype == torch.float32:
+        return torch.float32  # these kernels read and write float32, so rounding would only cost two more passes
     residual = tensors[0] if operation == "gated_feed_forward" else _residual(operation, tensors)
     return precision if residual is None else torch.promote_types(precision, residual.dtype)
 
 
 def _forward(backend: str, operation: str, precision: torch.dtype, tensors: Arguments) -> Tensor:
     output = _kernel(backend, operation).forward(precision, *tensors)
-    return output.to(_output_dtype(operation, precision, tensors))
+    return output.to(_output_dtype(backend, operation, precision, tensors))
 
 
 def _backward(backend: str, operation: str, precision: torch.dtype, grad: Tensor, tensors: Arguments) -> list[Tensor]:
@@ -59,7 +61,7 @@ def _fake_forward(backend: str, operation: str, precision: torch.dtype, tensors:
         width = width // along_width.shape[1] * along_width.shape[2]
     elif operation == "convolve":
         channels = tensors[2].shape[0]
-    return x.new_empty((batch, channels, height, width), dtype=_output_dtype(operation, precision, tensors))
+    return x.new_empty((batch, channels, height, width), dtype=_output_dtype(backend, operation, precision, tensors))
 
 
 def _fake_backward(

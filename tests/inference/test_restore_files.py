@@ -176,10 +176,12 @@ def test_flat_pictures_are_finite_and_non_finite_output_is_never_saved(mtsnet, i
     ("options", "message"),
     [
         (["--precision", "float16", "--device", "cpu"], "float16 is not supported on the CPU"),
+        (["--precision", "bfloat16", "--device", "cpu"], "lacks AVX512-BF16"),
         (["--device", "cuda:99"], "no device"),
     ],
 )
-def test_what_the_machine_cannot_do_is_said(restore, tmp_path, options, message):
+def test_what_the_machine_cannot_do_is_said(restore, tmp_path, monkeypatch, options, message):
+    monkeypatch.setattr("mtsnet_arch.kernels.cpu.vectors.HAS_BFLOAT16", False)
     with pytest.raises(SystemExit, match=message):
         restore(save(tmp_path / "a.png", photo(4, 4)), *options)
 

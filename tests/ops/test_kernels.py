@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 from mtsnet_arch import ops
-from mtsnet_arch.kernels.cpu import memory
+from mtsnet_arch.kernels.cpu import memory, tiles
+from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
 from mtsnet_arch.ops.backends import choose_backend
@@ -123,6 +124,12 @@ def check(backend, operation, shapes, seed, dtype=torch.float32, spread=1.0, str
         assert (result - wanted).norm() <= tolerance * wanted.norm(), f"result {index} of {operation}"
 
 
+def check_each_precision(backend, operation, shapes, seed):
+    """On the CPU, bfloat16 has a layout of its own."""
+    for dtype in [torch.float32, torch.bfloat16] if backend == "numba" else [torch.float32]:
+        check(backend, operation, shapes, seed, dtype)
+
+
 def gate_shapes(image, groups, heads, residual=True):
     wide = 2 * heads * image[1]
     return [image, image if residual else None, (wide, image[1] // groups), (wide,), (wide, 3, 3)]
@@ -150,6 +157,8 @@ def tensor_sum_shapes(image, out_channels, windows, terms, norm=True):
 @example(2, (3, 56), [(1, 1, 9), (8, 8, 9)], (8, 8, 8, 8), (1, 1), False, 0)
 @example(1, (3, 3), [(1, 1, 12), (2, 2, 12), (8, 8, 12)], (20, 20, 7, 7), (1, 2), False, 0)
 @example(1, (3, 3), [(1, 1, 2), (2, 2, 2)], (17, 18, 32, 32), (2, 3), False, 0)
+@example(2, (10, 7), [(1, 2, 2), (3, 1, 3)], (2, 6, 5, 3), (3, 5), True, 0)
+@example(1, (18, 9), [(1, 1, 1)], (6, 34, 3, 47), (2, 3), False, 0)
 def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed):
     size = [unit[axis] * math.lcm(*(scale[axis] for scale in scales)) * repeats[axis] for axis in (0, 1)]
     # With two channels the norm is a step function, which float32 cannot differentiate.
@@ -160,7 +169,7 @@ def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed)
     if interpreted(backend):  # it gets the small ones of these cases, and the fixed ones below
         tiles = [math.ceil(size[axis] * max(1, unit[axis + 2] / unit[axis]) / 16) for axis in (0, 1)]
         assume(batch * math.prod(tiles) * sum(scale[2] for scale in scales) * channels[0] <= 30)
-    check(backend, "tensor_sum", shapes, seed)
+    check_each_precision(backend, "tensor_sum", shapes, seed)
 
 
 @generated(batches, st.integers(1, 4), st.integers(1, 12), st.integers(1, 4), sides, sides, st.booleans(), seeds)
@@ -170,7 +179,7 @@ def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed)
 def test_multi_head_gate(backend, batch, groups, group_width, heads, height, width, residual, seed):
     assume(not interpreted(backend) or batch * heads * math.ceil(height * width / 128) <= 4)
     shapes = gate_shapes((batch, groups * group_width, height, width), groups, heads, residual)
-    check(backend, "multi_head_gate", shapes, seed)
+    check_each_precision(backend, "multi_head_gate", shapes, seed)
 
 
 @generated(batches, st.integers(3, 30), st.integers(1, 70), sides, sides, seeds)
@@ -178,14 +187,17 @@ def test_multi_head_gate(backend, batch, groups, group_width, heads, height, wid
 @example(1, 180, 360, 20, 20, 0)
 def test_gated_feed_forward(backend, batch, channels, hidden, height, width, seed):
     assume(not interpreted(backend) or batch * math.ceil(hidden / 32) * math.ceil(height * width / 128) <= 2)
-    check(backend, "gated_feed_forward", feed_forward_shapes((batch, channels, height, width), hidden), seed)
+    check_each_precision(
+        backend, "gated_feed_forward", feed_forward_shapes((batch, channels, height, width), hidden), seed
+    )
 
 
 @pytest.mark.parametrize("backend", ["numba"])  # on GPUs it is left to the library
 @given(batches, st.integers(1, 30), st.integers(1, 30), sides, sides, st.booleans(), st.booleans(), seeds)
 def test_convolve(backend, batch, channels, out_channels, height, width, residual, bias, seed):
     shapes = [(batch, channels, height, width), (batch, out_channels, height, width) if residual else None]
-    check(backend, "convolve", [*shapes, (out_channels, channels, 3, 3), (out_channels,) if bias else None], seed)
+    shapes += [(out_channels, channels, 3, 3), (out_channels,) if bias else None]
+    check_each_precision(backend, "convolve", shapes, seed)
 
 
 def layer_shapes(image, heads, mlp_ratio, windows=(8, 16), terms=3):
@@ -210,6 +222,26 @@ def test_the_papers_layer_in_every_dtype(backend, dtype):
 def test_other_widths(backend, width, heads, mlp_ratio):
     for operation, shapes in layer_shapes((1, width, 4, 7), heads, mlp_ratio, windows=(16,), terms=1).items():
         check(backend, operation, shapes, 0, torch.float16, spread=0.25)
+
+
+@pytest.mark.parametrize("width", [512, 520])  # only aligned rows go past the caches
+def test_images_too_large_for_the_caches(width):
+    image = (1, 8, 520, width)
+    assert math.prod(image) > tiles.LARGEST_CACHED
+    check("numba", "gated_feed_forward", feed_forward_shapes(image, 2), 0)
+    check("numba", "tensor_sum", tensor_sum_shapes(image, 8, (8,), 1), 0)
+
+
+@pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
+def test_autocast_rounds_the_factors_and_not_the_output():
+    shapes = layer_shapes((1, 8, 5, 6), 2, 2) | {"convolve": [(1, 8, 5, 6), None, (4, 8, 3, 3), None]}
+    for operation, arguments in shapes.items():
+        tensors = [None if shape is None else torch.randn(shape) for shape in arguments]
+        exact = getattr(ops, operation)(*tensors)
+        with torch.autocast("cpu", torch.bfloat16):
+            mixed = getattr(ops, operation)(*tensors)
+        assert mixed.dtype == torch.float32
+        assert 1e-4 < (mixed - exact).norm() / exact.norm() < torch.finfo(torch.bfloat16).eps
 
 
 @both_families

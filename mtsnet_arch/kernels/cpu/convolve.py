@@ -5,7 +5,6 @@ The library's convolution is as fast in its own layout, but reordering to and fr
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +21,7 @@ from mtsnet_arch.kernels.cpu.memory import (
     scratch,
     spread_stride,
 )
+from mtsnet_arch.kernels.cpu.pairs import packed, pair_planes, values_per_word
 from mtsnet_arch.kernels.cpu.products import BLOCK_VECTORS, add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, load, load_splat, store
@@ -47,6 +47,7 @@ class Job(NamedTuple):
     source: int
     tile: int
     taps: int = 0  # [9][out_channels][channels]: the weights, or their gradient
+    per_word: int = 1  # 2 halves the last axis of `taps`
     bias: int = 0
     residual: int = 0
     grads_stride: int = 0
@@ -75,22 +76,25 @@ def _shifted(job: Job, own: int, tap: int) -> int:
 def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
     own = worker * job.scratch_stride
-    tile = own + job.tile, job.plane_stride, job.columns + 2
+    tile, words = (own + job.tile, job.plane_stride, job.columns + 2), -(-job.channels // job.per_word)
     while True:
         task = next_task(job_address)
         if task >= job.tiles:
             return
         sample, region = _load_source(job, own, task)
+        if job.per_word == 2:
+            pair_planes(own + job.source, job.channels, job.plane_stride, (job.rows + 2) * (job.columns + 2))
         if job.residual:
             gather(job.out_channels, _output_image(job, job.residual, sample), region, tile)
         for at in range(0, job.pixels, PANEL):
             for tap in range(9):
                 matmul(
-                    (job.out_channels, min(PANEL, job.pixels - at), job.channels),
-                    (job.taps + tap * job.out_channels * job.channels, job.channels, 1),
+                    (job.out_channels, min(PANEL, job.pixels - at), words),
+                    (job.taps + tap * job.out_channels * words, words, 1),
                     (_shifted(job, own, tap) + at, job.plane_stride),
                     (own + job.tile + at, job.plane_stride),
                     tap > 0 or job.residual != 0,
+                    job.per_word,
                 )
         for channel in range(job.out_channels if job.bias else 0):
             plane, bias = own + job.tile + channel * job.plane_stride, load_splat(job.bias + channel)
@@ -129,21 +133,24 @@ def _job(x: Floats, y: Floats) -> Job:
     return Job(workers, address(x), address(y), channels, y.shape[1], height, width, *tiling, **buffers)
 
 
-def _convolve(x: Floats, weight: Floats, bias: Floats | None, residual: Floats | None) -> Tensor:
-    y, taps = allocate(len(x), len(weight), *x.shape[2:]), np.ascontiguousarray(weight.transpose(2, 3, 0, 1))
-    launch(forward_worker, _job(x, y)._replace(taps=address(taps), bias=address(bias), residual=address(residual)))
+def _convolve(x: Floats, weight: Floats, bias: Floats | None, residual: Floats | None, per_word: int) -> Tensor:
+    y = allocate(len(x), len(weight), *x.shape[2:])
+    taps = packed(weight.transpose(2, 3, 0, 1).copy(), per_word, 3)
+    addresses = {"taps": address(taps), "bias": address(bias), "residual": address(residual)}
+    launch(forward_worker, _job(x, y)._replace(per_word=per_word, **addresses))
     return torch.from_numpy(y)
 
 
 def forward(precision: torch.dtype, x: Tensor, residual: Tensor | None, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _convolve(floats(x), floats(weight), *(None if t is None else floats(t) for t in (bias, residual)))
+    bias_values, residual_values = (None if tensor is None else floats(tensor) for tensor in (bias, residual))
+    return _convolve(floats(x), floats(weight), bias_values, residual_values, values_per_word(precision))
 
 
 def backward(
     precision: torch.dtype, grad: Tensor, x: Tensor, residual: None, weight: Tensor, bias: Tensor | None
 ) -> list[Tensor | None]:
     source, grad_y = floats(x), floats(grad)
-    grad_x = _convolve(grad_y, floats(weight).swapaxes(0, 1)[:, :, ::-1, ::-1], None, None)
+    grad_x = _convolve(grad_y, floats(weight).swapaxes(0, 1)[:, :, ::-1, ::-1], None, None, per_word=1)
     job = _job(source, grad_y)
     sums = PartialSums(job.workers, [(3, 3, *weight.shape[:2])])
     launch(weight_grad_worker, job._replace(taps=address(sums.arrays[0]), grads_stride=sums.stride))

@@ -7,7 +7,7 @@ from mtsnet_arch.kernels.cpu.gating import Gating
 
 
 def forward(precision: torch.dtype, *tensors: Tensor) -> Tensor:
-    return Gating(*tensors).forward(residual=None)
+    return Gating(*tensors).forward(precision, residual=None)
 
 
 def backward(precision: torch.dtype, grad: Tensor, *tensors: Tensor) -> list[Tensor]:

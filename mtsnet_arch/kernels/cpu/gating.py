@@ -17,6 +17,7 @@ from mtsnet_arch.kernels.cpu.memory import (
     scratch,
     spread_stride,
 )
+from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
 # Larger tiles waste less on their halo, and smaller ones suit the cache. These were fastest on Zen 5.
@@ -32,9 +33,11 @@ class Gating:
         self.expand = np.concatenate([floats(expand), floats(bias)[:, None]], 1)
         self.project = None if project is None else floats(project)
 
-    def forward(self, residual: Floats | None) -> Tensor:
-        y = allocate(*self.x.shape)
-        launch(forward_worker, self._job(y, backward=False)._replace(residual=address(residual)))
+    def forward(self, precision: torch.dtype, residual: Floats | None) -> Tensor:
+        y, per_word = allocate(*self.x.shape), values_per_word(precision)
+        expand, project = (None if one is None else packed(one, per_word, 1) for one in (self.expand, self.project))
+        addresses = {"residual": address(residual), "expand": address(expand), "project": address(project)}
+        launch(forward_worker, self._job(y, backward=False)._replace(per_word=per_word, **addresses))
         return torch.from_numpy(y)
 
     def backward(self, grad: Tensor) -> list[Tensor]:
@@ -94,5 +97,6 @@ class Gating:
             chunk=chunk,
             haloed_stride=haloed_stride,
             plane_stride=plane_stride,
+            per_word=1,
             **scratch(workers, buffers),
         )

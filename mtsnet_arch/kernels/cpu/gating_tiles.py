@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
 from mtsnet_arch.kernels.cpu.depthwise import convolve_backward, multiply_sides
 from mtsnet_arch.kernels.cpu.launch import next_task, share
+from mtsnet_arch.kernels.cpu.pairs import pair_planes
 from mtsnet_arch.kernels.cpu.products import add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import (
     Image,
@@ -44,6 +45,7 @@ class Job(NamedTuple):
     chunk: int  # pairs at a time
     haloed_stride: int
     plane_stride: int
+    per_word: int  # 2 halves the last axis of `expand` and `project`
     scratch_stride: int
     source: int  # [groups][group_width + 1] haloed planes
     inverse_spreads: int
@@ -120,10 +122,26 @@ def _chunk(job: Job, head: int, first: int) -> tuple[int, int, int, int, int]:
 
 
 @inline
+def _words(job: Job, values: int) -> int:
+    return (values + job.per_word - 1) // job.per_word
+
+
+@inline
 def _expand(job: Job, own: int, pixels: int, count: int, row: int, group: int, target: int) -> None:
     depth = job.channels // job.groups + 1
     source = own + job.source + group * depth * job.haloed_stride, job.haloed_stride
-    matmul((count, pixels, depth), (job.expand + row * depth, depth, 1), source, (target, job.haloed_stride), False)
+    words = _words(job, depth)
+    weights = job.expand + row * words, words, 1
+    matmul((count, pixels, words), weights, source, (target, job.haloed_stride), False, job.per_word)
+
+
+@inline
+def _project(job: Job, own: int, area: int, first: int, count: int) -> None:
+    products, tile = (own + job.products, job.plane_stride), (own + job.tile, job.plane_stride)
+    if job.per_word == 2:
+        pair_planes(products[0], count, job.plane_stride, area)
+    weights = job.project + _words(job, first), _words(job, job.pairs), 1
+    matmul((job.channels, area, _words(job, count)), weights, products, tile, True, job.per_word)
 
 
 @inline
@@ -135,6 +153,9 @@ def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
         _normalise_source(job, own, pixels)
     elif job.residual:
         gather(job.channels, _image(job, job.residual, sample, 0), region, tile)
+    depth = job.channels // job.groups + 1
+    for group in range(job.groups if job.per_word == 2 else 0):
+        pair_planes(own + job.source + group * depth * job.haloed_stride, depth, job.haloed_stride, pixels)
     for head in range(job.heads):
         first = 0
         while first < job.pairs:
@@ -149,8 +170,7 @@ def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
                 weights = job.depthwise + 9 * (left_row + pair), job.depthwise + 9 * (right_row + pair)
                 multiply_sides(size, planes, weights, products + pair * job.plane_stride, accumulate, 0, (0, 0))
             if job.project:
-                shape, project = (job.channels, size[0] * size[1], count), (job.project + first, job.pairs, 1)
-                matmul(shape, project, (products, job.plane_stride), (own + job.tile, job.plane_stride), True)
+                _project(job, own, size[0] * size[1], first, count)
             first += count
     scatter(job.channels, _image(job, job.y, sample, 0), region, tile, False)
 

@@ -10,7 +10,7 @@ from mtsnet_arch.kernels.cpu.memory import floats
 def forward(
     precision: torch.dtype, x: Tensor, residual: Tensor | None, expand: Tensor, bias: Tensor, depthwise: Tensor
 ) -> Tensor:
-    return Gating(x, expand, bias, depthwise, None).forward(None if residual is None else floats(residual))
+    return Gating(x, expand, bias, depthwise, None).forward(precision, None if residual is None else floats(residual))
 
 
 def backward(

@@ -1,12 +1,16 @@
 """The two register-blocked matrix products behind every mode product, 1x1 convolution and weight gradient."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from mtsnet_arch.kernels.cpu.compiling import inline, routine
+from mtsnet_arch.kernels.cpu.pairs import emit_pair_fma, emit_paired, emit_rounded
 from mtsnet_arch.kernels.cpu.vectors import (
+    HAS_BFLOAT16,
     LANES,
     REGISTERS,
     VECTOR,
@@ -21,7 +25,9 @@ from mtsnet_arch.kernels.cpu.vectors import (
 # The sums of one block, and one row of its right operand, fill the registers.
 BLOCK_ROWS, BLOCK_VECTORS = (8, 3) if REGISTERS == 32 else (6, 2)
 DOT_ROWS, DOT_COLUMNS = (4, 4) if REGISTERS == 32 else (3, 4)
-DOT_DEPTH = 1536  # a block's rows of this length stay in the first-level cache
+DOT_DEPTH = 1024  # a block's rows of this length stay in the first-level cache
+# What `matmul` does with its result; the first two equal False and True. The others feed a product of pairs.
+STORE, ADD, PAIR_ROWS, PAIR_COLUMNS = range(4)
 number = cgutils.intp_t
 
 
@@ -29,44 +35,75 @@ def _step(builder: Any, pointer: Any, count: Any, stride: Any) -> Any:
     return builder.gep(pointer, [builder.mul(count, stride)])
 
 
-def _vector_at(builder: Any, pointer: Any, index: int = 0) -> Any:
-    return builder.bitcast(builder.gep(pointer, [number(index * LANES)]), VECTOR.as_pointer())
+def _opaque(builder: Any, value: Any) -> Any:
+    """Hides how a value came about. LLVM would reach each row from the one before, in a chain that stalls the loop."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
 
 
-def _emit_block(builder: Any, rows: int, vectors: int, arguments: Any) -> None:
-    depth, a, a_row, a_step, b, b_step, c, c_row, accumulate = arguments
+def _vector_at(builder: Any, pointer: Any, index: int = 0, kind: Any = VECTOR) -> Any:
+    return builder.bitcast(builder.gep(pointer, [number(index * LANES)]), kind.as_pointer())
+
+
+def _emit_block(builder: Any, rows: int, vectors: int, per_word: int, block: Any, arguments: Any) -> None:
+    depth, a, a_row, a_step, b, b_step, c, c_row, output = arguments
     a, b, c = (emit_pointer(builder, address) for address in (a, b, c))
-    cells = [(row, column) for row in range(rows) for column in range(vectors)]
-    sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
+    first_row = builder.mul(block, number(rows))
+    a, multiply_add = _step(builder, a, first_row, a_row), emit_fma if per_word == 1 else emit_pair_fma
+    sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in range(rows)]
+    row_offsets = [_opaque(builder, builder.mul(number(4 * row), a_row)) for row in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
         left, right = _step(builder, a, loop.index, a_step), _step(builder, b, loop.index, b_step)
+        left = builder.bitcast(_opaque(builder, left), cgutils.voidptr_t)
         columns = [builder.load(_vector_at(builder, right, column), align=4) for column in range(vectors)]
-        for row in range(rows):
-            factor = emit_splat(builder, builder.load(_step(builder, left, number(row), a_row)))
-            for column, values in enumerate(columns):
-                builder.store(emit_fma(builder, factor, values, builder.load(sums[row, column])), sums[row, column])
-    with builder.if_else(builder.icmp_signed("!=", accumulate, number(0))) as branches:
-        for adding, branch in zip((True, False), branches, strict=True):
-            with branch:
-                for row, column in cells:
-                    target = _vector_at(builder, _step(builder, c, number(row), c_row), column)
-                    value = builder.load(sums[row, column])
-                    builder.store(builder.fadd(value, builder.load(target, align=4)) if adding else value, target, 4)
+        for row, totals in enumerate(sums):
+            factor = emit_splat(builder, builder.load(builder.bitcast(builder.gep(left, [row_offsets[row]]), a.type)))
+            for values, total in zip(columns, totals, strict=True):
+                builder.store(multiply_add(builder, factor, values, builder.load(total)), total)
+    results = [[builder.load(total) for total in totals] for totals in sums]
+    for kind in _cases(builder, output, (STORE, ADD) if per_word == 1 else (STORE, ADD, PAIR_ROWS, PAIR_COLUMNS)):
+        start = builder.lshr(first_row, number(1)) if kind == PAIR_ROWS else first_row
+        _emit_output(builder, kind, results, _step(builder, c, start, c_row), c_row)
 
 
-@instruction(types.none(*[integer] * 11))
-def _block(builder: Any, rows: Any, vectors: Any, *arguments: Any) -> None:
-    """One block of `matmul`, with its own code for every shape that the edges can leave."""
+def _emit_output(builder: Any, kind: int, results: list[list[Any]], c: Any, c_row: Any) -> None:
+    if kind == PAIR_ROWS:
+        pairs = zip(results[::2], results[1::2], strict=False)
+        results = [[emit_paired(builder, *pair) for pair in zip(*rows, strict=True)] for rows in pairs]
+    for row, values in enumerate(results):
+        if kind == PAIR_COLUMNS:
+            words = [
+                emit_rounded(builder, *pair) for pair in zip(values[::2], [*values[1::2], values[0]], strict=False)
+            ]
+            if len(values) % 2:
+                half = ir.VectorType(cgutils.int32_t, LANES // 2)(list(range(LANES // 2)))
+                words[-1] = builder.shuffle_vector(words[-1], words[-1], half)
+            values = words
+        for column, value in enumerate(values):
+            target = _vector_at(builder, _step(builder, c, number(row), c_row), column, value.type)
+            builder.store(builder.fadd(value, builder.load(target, align=4)) if kind == ADD else value, target, 4)
+
+
+def _cases(builder: Any, value: Any, choices: Iterable[int]) -> Iterator[int]:
+    """A switch. What is emitted while a choice is current runs when `value` equals it."""
     done = builder.append_basic_block()
-    switch = builder.switch(builder.add(builder.mul(vectors, number(BLOCK_ROWS)), rows), done)
-    for vector_count in range(1, BLOCK_VECTORS + 1):
-        for row_count in range(1, BLOCK_ROWS + 1):
-            case = builder.append_basic_block()
-            switch.add_case(number(vector_count * BLOCK_ROWS + row_count), case)
-            builder.position_at_end(case)
-            _emit_block(builder, row_count, vector_count, arguments)
-            builder.branch(done)
+    switch = builder.switch(value, done)
+    for choice in choices:
+        case = builder.append_basic_block()
+        switch.add_case(number(choice), case)
+        builder.position_at_end(case)
+        yield choice
+        builder.branch(done)
     builder.position_at_end(done)
+
+
+@instruction(types.none(*[integer] * 13))
+def _blocks(builder: Any, count: Any, rows: Any, vectors: Any, per_word: Any, *arguments: Any) -> None:
+    """A column of equal blocks of `matmul`, with its own code for every shape that the edges can leave."""
+    for word in _cases(builder, per_word, (1, 2) if HAS_BFLOAT16 else (1,)):
+        for vector_count in _cases(builder, vectors, range(1, BLOCK_VECTORS + 1)):
+            for row_count in _cases(builder, rows, range(1, BLOCK_ROWS + 1)):
+                with cgutils.for_range(builder, count) as loop:
+                    _emit_block(builder, row_count, vector_count, word, loop.index, arguments)
 
 
 @routine
@@ -81,39 +118,52 @@ def _matmul(
     b_step: int,
     c: int,
     c_row: int,
-    accumulate: int,
+    output: int,
+    per_word: int,
 ) -> None:
     column = 0
     while column < columns:
         left = (columns - column + LANES - 1) // LANES
         vectors = 2 if left == 4 else min(left, BLOCK_VECTORS)  # a lone vector makes a slow block
-        for row in range(0, rows, BLOCK_ROWS):
-            block_rows, target = min(BLOCK_ROWS, rows - row), c + row * c_row + column
-            _block(
+        row = 0
+        while row < rows:
+            block_rows = min(BLOCK_ROWS, rows - row)
+            count = (rows - row) // block_rows
+            target = c + (row >> (output == PAIR_ROWS)) * c_row + (column >> (output == PAIR_COLUMNS))
+            first = a + row * a_row
+            _blocks(
+                count,
                 block_rows,
                 vectors,
+                per_word,
                 depth,
-                a + row * a_row,
+                first,
                 a_row,
                 a_step,
                 b + column,
                 b_step,
                 target,
                 c_row,
-                accumulate,
+                output,
             )
+            row += count * block_rows
         column += vectors * LANES
 
 
 @inline
 def matmul(
-    shape: tuple[int, int, int], a: tuple[int, int, int], b: tuple[int, int], c: tuple[int, int], accumulate: bool
+    shape: tuple[int, int, int],
+    a: tuple[int, int, int],
+    b: tuple[int, int],
+    c: tuple[int, int],
+    output: int,
+    per_word: int = 1,
 ) -> None:
-    """c (+)= a @ b, for a shape of (rows, columns, depth). Columns are rounded up to whole vectors.
+    """c = a @ b, for a shape of (rows, columns, depth in words). Columns are rounded up to whole vectors.
 
     Each matrix is its address and its row stride; `a` also has a column stride, so it may be transposed.
     """
-    _matmul(shape[0], shape[1], shape[2], a[0], a[1], a[2], b[0], b[1], c[0], c[1], accumulate)
+    _matmul(shape[0], shape[1], shape[2], a[0], a[1], a[2], b[0], b[1], c[0], c[1], output, per_word)
 
 
 @instruction(types.none(*[integer] * 9))
@@ -125,24 +175,36 @@ def _dot_block(builder: Any, rows: Any, columns: Any, vectors: Any, *matrices: A
         indices = [
             builder.select(builder.icmp_signed("<", number(i), count), number(i), number(0)) for i in range(most)
         ]
-        return [_step(builder, emit_pointer(builder, address), index, stride) for index in indices]
+        return [_opaque(builder, _step(builder, emit_pointer(builder, address), index, stride)) for index in indices]
 
     operands = row_pointers(a, a_row, rows, DOT_ROWS), row_pointers(b, b_row, columns, DOT_COLUMNS)
-    cells = [(row, column) for column in range(DOT_COLUMNS) for row in range(DOT_ROWS)]
+    cells = [(row, column) for row in range(DOT_ROWS) for column in range(DOT_COLUMNS)]
     sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
     with cgutils.for_range(builder, vectors) as loop:
-        left, right = (
-            [builder.load(_vector_at(builder, _step(builder, p, loop.index, number(LANES))), align=4) for p in pointers]
-            for pointers in operands
-        )
-        for (row, column), total in sums.items():
-            builder.store(emit_fma(builder, left[row], right[column], builder.load(total)), total)
+
+        def read(pointer: Any) -> Any:
+            return builder.load(_vector_at(builder, _step(builder, pointer, loop.index, number(LANES))), align=4)
+
+        right = [read(pointer) for pointer in operands[1]]
+        for row, left in enumerate(map(read, operands[0])):
+            for column, values in enumerate(right):
+                builder.store(emit_fma(builder, left, values, builder.load(sums[row, column])), sums[row, column])
     totals = emit_lane_sums(builder, [builder.load(total) for total in sums.values()])
-    for (row, column), total in zip(cells, totals, strict=True):
-        inside = builder.icmp_signed("<", number(row), rows), builder.icmp_signed("<", number(column), columns)
-        with builder.if_then(builder.and_(*inside), likely=True):
-            target = builder.gep(_step(builder, emit_pointer(builder, c), number(row), c_row), [number(column)])
-            builder.store(builder.fadd(builder.load(target), total), target)
+    for row in range(DOT_ROWS):
+        vector, lane = divmod(row * DOT_COLUMNS, LANES)
+        four = ir.VectorType(cgutils.int32_t, 4)
+        values = builder.shuffle_vector(totals[vector], totals[vector], four([lane + i for i in range(4)]))
+        with builder.if_then(builder.icmp_signed("<", number(row), rows), likely=True):
+            target = _step(builder, emit_pointer(builder, c), number(row), c_row)
+            with builder.if_else(builder.icmp_signed(">=", columns, number(DOT_COLUMNS)), likely=True) as (whole, edge):
+                with whole:
+                    pointer = _vector_at(builder, target, 0, values.type)
+                    builder.store(builder.fadd(builder.load(pointer, align=4), values), pointer, 4)
+                with edge, cgutils.for_range(builder, columns) as loop:
+                    pointer = builder.gep(target, [loop.index])
+                    builder.store(
+                        builder.fadd(builder.load(pointer), builder.extract_element(values, loop.index)), pointer
+                    )
 
 
 @routine

@@ -19,6 +19,8 @@ from mtsnet_arch.kernels.cpu.memory import (
     spread_stride,
     zeros,
 )
+from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
+from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS
 from mtsnet_arch.kernels.cpu.tensor_sum_tiles import STRIP_ROWS, Job, Scale, backward_worker, forward_worker
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
@@ -47,27 +49,35 @@ def _diagonal(matrix: Floats, factor: Floats, side: int) -> Floats:
 class _Plan:
     """Tile sizes and block-diagonal factors. It owns every array whose address the kernel gets."""
 
-    def __init__(self, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, factors: Sequence[Tensor]):
+    def __init__(
+        self, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, factors: Sequence[Tensor], per_word: int
+    ) -> None:
         self.x = floats(x)
         self.norm = [None if tensor is None else floats(tensor) for tensor in (norm_weight, norm_bias)]
         self.heights, self.widths, self.channels = ([floats(f) for f in factors[mode::3]] for mode in range(3))
-        batch, _, height, width = x.shape
+        batch, channels, height, width = x.shape
+        can_pair = channels >= BLOCK_ROWS and not any(factor.shape[1] % 2 for factor in factors)
+        self.per_word = per_word if can_pair else 1
         self.tile_height, self.out_tile_height = _tile_side(self.heights, height, must_divide=True)
         self.tile_width, self.out_tile_width = _tile_side(self.widths, width, must_divide=False)
         self.pitch, self.out_pitch = round_up(self.tile_width, LANES), round_up(self.out_tile_width, LANES)
         self.tiles = batch * (height // self.tile_height) * -(-width // self.tile_width)
+        self.workers = count_workers(self.tiles * -(-self.out_tile_height // STRIP_ROWS))
+        self.parts = -(-self.workers // self.tiles)
         out_size = height * self.out_tile_height // self.tile_height, width * self.out_tile_width // self.tile_width
         self.out_shape = (batch, self.channels[0].shape[2], *out_size)
 
         self.dense_heights = [zeros(self.tile_height, self.out_tile_height, len(f)) for f in self.heights]
         self.dense_widths = [zeros(len(f), self.pitch, self.out_pitch) for f in self.widths]
-        self.scales = []
+        self.scales, self.matrices = [], []
         for index, (along_height, along_width) in enumerate(zip(self.heights, self.widths, strict=True)):
             dense = self.dense_heights[index], self.dense_widths[index]
             blocks = self.diagonals(index, *dense)
             blocks[0][:], blocks[1][:] = along_height, along_width
             windows = (factor.shape[side] for side in (1, 2) for factor in (along_height, along_width))
-            self.scales.append(Scale(len(along_height), *windows, *map(address, (*dense, self.channels[index]))))
+            by_depth_axis = zip((*dense, self.channels[index]), (0, 1, 1), strict=True)
+            self.matrices.append([packed(matrix, self.per_word, axis) for matrix, axis in by_depth_axis])
+            self.scales.append(Scale(len(along_height), *windows, *map(address, self.matrices[-1])))
 
     def diagonals(self, index: int, dense_height: Floats, dense_width: Floats) -> tuple[Floats, Floats]:
         return (
@@ -75,7 +85,7 @@ class _Plan:
             _diagonal(dense_width, self.widths[index], self.tile_width),
         )
 
-    def job(self, workers: int, y: Floats, backward: bool) -> Job:
+    def job(self, y: Floats, backward: bool) -> Job:
         channels, out_channels = self.channels[0].shape[1:]
         terms = max(map(len, self.channels))
         row_stride, plane_stride = spread_stride(channels * self.pitch), spread_stride(STRIP_ROWS * self.out_pitch)
@@ -89,7 +99,7 @@ class _Plan:
         }
         self.scale_table = table(self.scales)
         return Job(
-            workers=workers,
+            workers=self.workers,
             x=address(self.x),
             y=address(y),
             norm_weight=address(self.norm[0]),
@@ -103,6 +113,7 @@ class _Plan:
             out_height=y.shape[2],
             out_width=y.shape[3],
             tiles=self.tiles,
+            parts=self.parts,
             tile_height=self.tile_height,
             tile_width=self.tile_width,
             out_tile_height=self.out_tile_height,
@@ -111,17 +122,17 @@ class _Plan:
             out_pitch=self.out_pitch,
             row_stride=row_stride,
             plane_stride=plane_stride,
-            **scratch(workers, buffers),
+            per_word=self.per_word,
+            **scratch(self.workers, buffers),
         )
 
 
 def forward(
     precision: torch.dtype, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, *factors: Tensor
 ) -> Tensor:
-    plan = _Plan(x, norm_weight, norm_bias, factors)
+    plan = _Plan(x, norm_weight, norm_bias, factors, values_per_word(precision))
     y = allocate(*plan.out_shape)
-    workers = count_workers(plan.tiles * -(-plan.out_tile_height // STRIP_ROWS))
-    launch(forward_worker, plan.job(workers, y, backward=False))
+    launch(forward_worker, plan.job(y, backward=False))
     return torch.from_numpy(y)
 
 
@@ -133,10 +144,11 @@ def backward(
     norm_bias: Tensor | None,
     *factors: Tensor,
 ) -> list[Tensor | None]:
-    plan = _Plan(x, norm_weight, norm_bias, factors)
-    grad_y, grad_x, workers = floats(grad), allocate(*x.shape), count_workers(plan.tiles)
-    matrices = zip(plan.dense_heights, plan.dense_widths, plan.channels, strict=True)
-    sums = PartialSums(workers, [(2, x.shape[1], LANES), *(matrix.shape for three in matrices for matrix in three)])
+    plan = _Plan(x, norm_weight, norm_bias, factors, per_word=1)
+    grad_y, grad_x = floats(grad), allocate(plan.parts, *x.shape)
+    sums = PartialSums(
+        plan.workers, [(2, x.shape[1], LANES), *(matrix.shape for three in plan.matrices for matrix in three)]
+    )
     transposed = [allocate(*matrix.mT.shape) for matrix in plan.dense_widths]
     for index, matrix in enumerate(transposed):
         matrix[:] = plan.dense_widths[index].mT
@@ -145,10 +157,13 @@ def backward(
             along_width_transposed=address(matrix), grad_height=height, grad_width=width, grad_channels=channels
         )
     outputs = {"grad_x": address(grad_x), "grad_norm": address(sums.arrays[0]), "grads_stride": sums.stride}
-    launch(backward_worker, plan.job(workers, grad_y, backward=True)._replace(**outputs))
+    launch(backward_worker, plan.job(grad_y, backward=True)._replace(batch_stride=x.numel(), **outputs))
 
     norm, *dense = sums.total()
-    grads = [grad_x, *(None if norm_weight is None else lanes.sum(1) for lanes in norm)]
+    grads = [
+        grad_x.sum(0) if plan.parts > 1 else grad_x[0],
+        *(None if norm_weight is None else lanes.sum(1) for lanes in norm),
+    ]
     for index in range(len(plan.scales)):
         grads += [blocks.sum(0) for blocks in plan.diagonals(index, *dense[3 * index : 3 * index + 2])]
         grads.append(dense[3 * index + 2].copy())

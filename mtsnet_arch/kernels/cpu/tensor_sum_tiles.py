@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
 from mtsnet_arch.kernels.cpu.launch import next_task, share
-from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, add_dots, matmul
+from mtsnet_arch.kernels.cpu.pairs import pair_planes
+from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, PAIR_COLUMNS, PAIR_ROWS, STORE, add_dots, matmul
 from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, normalise, normalise_backward, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, fma, load, load_splat, splat, store
 
@@ -46,6 +47,7 @@ class Job(NamedTuple):
     out_height: int
     out_width: int
     tiles: int
+    parts: int  # of a tile, each a run of strips, when there are too few tiles to go round
     tile_height: int
     tile_width: int
     out_tile_height: int
@@ -54,6 +56,7 @@ class Job(NamedTuple):
     out_pitch: int
     row_stride: int
     plane_stride: int
+    per_word: int  # 2 halves the depth of each factor, and of each buffer below as its reader sees it
     scratch_stride: int
     source: int  # [tile_height][channels][pitch]
     inverse_spreads: int
@@ -61,7 +64,8 @@ class Job(NamedTuple):
     after_width: int  # [terms][channels][STRIP_ROWS][out_pitch]
     strip: int  # [out_channels][STRIP_ROWS][out_pitch]
     grad_source: int = 0
-    grad_x: int = 0
+    grad_x: int = 0  # [parts] batches, to be summed
+    batch_stride: int = 0
     grad_norm: int = 0  # [weight, bias][channels][LANES]
     grads_stride: int = 0
 
@@ -71,6 +75,13 @@ def _band(start: int, stop: int, window: int, other_window: int) -> tuple[int, i
     """First index and length of the other side of a block-diagonal matrix, for indices [start, stop)."""
     first = start // window * other_window
     return first, (stop + window - 1) // window * other_window - first
+
+
+@inline
+def _part(job: Job, task: int) -> tuple[int, int, int]:
+    """The task's tile, and the output rows at which its strips start and stop."""
+    start, stop = share(-(-job.out_tile_height // STRIP_ROWS), task % job.parts, job.parts)
+    return task // job.parts, start * STRIP_ROWS, stop * STRIP_ROWS
 
 
 @inline
@@ -101,6 +112,8 @@ def _load_source(job: Job, own: int, tile: int, norm_weight: int) -> None:
     for row in range(job.tile_height if job.norm_weight else 0):
         source, spreads = own + job.source + row * job.row_stride, own + job.inverse_spreads + row * job.pitch
         normalise(source, job.channels, job.pitch, job.pitch, norm_weight, job.norm_bias, spreads)
+    if job.per_word == 2:
+        pair_planes(own + job.source, job.tile_height, job.row_stride, job.channels * job.pitch)
 
 
 @inline
@@ -123,31 +136,34 @@ def _lines(job: Job, scale: Scale, rows: int) -> tuple[int, int, tuple[int, int]
 
 @inline
 def _spatial_products(job: Job, scale: Scale, own: int, top: int, rows: int) -> None:
-    first, depth = _band(top, top + rows, scale.out_window_height, scale.window_height)
+    halving = job.per_word - 1
+    first, depth = _band(top, top + rows, scale.out_window_height, scale.window_height >> halving)
     factor_row = job.out_tile_height * scale.terms
     matmul(
         (rows * scale.terms, job.channels * job.pitch, depth),
         (scale.along_height + first * factor_row + top * scale.terms, 1, factor_row),
         (own + job.source + first * job.row_stride, job.row_stride),
         (own + job.after_height, job.row_stride),
-        False,
+        PAIR_COLUMNS if halving else STORE,
+        job.per_word,
     )
     loops, lines, before, after = _lines(job, scale, rows)
     block = _column_block(scale.out_window_width)
     for term in range(scale.terms):
         source = own + job.after_height + term * job.row_stride
-        target = own + job.after_width + term * job.channels * job.plane_stride
+        target = own + job.after_width + term * (job.channels >> halving) * job.plane_stride
         for left in range(0, job.out_pitch, block):
             right = min(left + block, job.out_tile_width)
-            first, depth = _band(left, right, scale.out_window_width, scale.window_width)
-            factor = scale.along_width + (term * job.pitch + first) * job.out_pitch + left
+            first, depth = _band(left, right, scale.out_window_width, scale.window_width >> halving)
+            factor = scale.along_width + (term * (job.pitch >> halving) + first) * job.out_pitch + left
             for loop in range(loops):
                 matmul(
                     (lines, right - left, depth),
-                    (source + loop * before[0] + first, before[1], 1),
+                    (source + loop * before[0] + first, before[1] >> halving, 1),
                     (factor, job.out_pitch),
                     (target + loop * after[0] + left, after[1]),
-                    False,
+                    PAIR_ROWS if halving else STORE,
+                    job.per_word,
                 )
 
 
@@ -158,11 +174,12 @@ def _forward_strip(job: Job, own: int, tile: int, top: int) -> None:
         scale = read_record(Scale, job.scales, index)
         _spatial_products(job, scale, own, top, rows)
         matmul(
-            (job.out_channels, rows * job.out_pitch, scale.terms * job.channels),
+            (job.out_channels, rows * job.out_pitch, scale.terms * job.channels // job.per_word),
             (scale.along_channels, 1, job.out_channels),
             (own + job.after_width, job.plane_stride),
             (own + job.strip, job.plane_stride),
             index > 0,
+            job.per_word,
         )
     image, region = _output_region(job, tile, top, rows)
     scatter(job.out_channels, image, region, (own + job.strip, job.plane_stride, job.out_pitch), False)
@@ -170,16 +187,15 @@ def _forward_strip(job: Job, own: int, tile: int, top: int) -> None:
 
 def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
-    own, strips = worker * job.scratch_stride, (job.out_tile_height + STRIP_ROWS - 1) // STRIP_ROWS
-    parts = (job.workers + job.tiles - 1) // job.tiles  # of a tile, when there are too few to go round
+    own = worker * job.scratch_stride
     while True:
         task = next_task(job_address)
-        if task >= job.tiles * parts:
+        if task >= job.tiles * job.parts:
             return
-        _load_source(job, own, task // parts, job.norm_weight)
-        start, stop = share(strips, task % parts, parts)
-        for strip in range(start, stop):
-            _forward_strip(job, own, task // parts, strip * STRIP_ROWS)
+        tile, start, stop = _part(job, task)
+        _load_source(job, own, tile, job.norm_weight)
+        for top in range(start, stop, STRIP_ROWS):
+            _forward_strip(job, own, tile, top)
 
 
 @inline
@@ -263,11 +279,12 @@ def _norm_backward(job: Job, own: int, grads: int, tile: int) -> None:
 def backward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
     own, grads = worker * job.scratch_stride, worker * job.grads_stride
-    start, stop = share(job.tiles, worker, job.workers)
-    for tile in range(start, stop):
+    first_task, last_task = share(job.tiles * job.parts, worker, job.workers)
+    for task in range(first_task, last_task):
+        tile, start, stop = _part(job, task)
         _load_source(job, own, tile, job.norm_weight)
         clear(own + job.grad_source, job.tile_height * job.row_stride)
-        for top in range(0, job.out_tile_height, STRIP_ROWS):
+        for top in range(start, stop, STRIP_ROWS):
             rows = min(STRIP_ROWS, job.out_tile_height - top)
             image, region = _output_region(job, tile, top, rows)
             gather(job.out_channels, image, region, (own + job.strip, job.plane_stride, job.out_pitch))
@@ -279,5 +296,5 @@ def backward_worker(job_address: int, worker: int) -> None:
                 _height_backward(job, scale, own, grads, top, rows)
         if job.norm_weight:
             _norm_backward(job, own, grads, tile)
-        image, region = _input_region(job, job.grad_x, tile)
+        image, region = _input_region(job, job.grad_x + task % job.parts * job.batch_stride, tile)
         scatter(job.channels, image, region, (own + job.grad_source, job.pitch, job.row_stride), False)

@@ -8,6 +8,7 @@ from mtsnet_arch.kernels import NORM_EPSILON
 from mtsnet_arch.kernels.cpu.compiling import inline, routine
 from mtsnet_arch.kernels.cpu.vectors import (
     LANES,
+    fence,
     fma,
     load,
     load_lanes,
@@ -17,7 +18,10 @@ from mtsnet_arch.kernels.cpu.vectors import (
     splat,
     store,
     store_lanes,
+    stream,
 )
+
+LARGEST_CACHED = 2**21  # floats; a larger image leaves the cache before the next layer reads it
 
 Image = tuple[int, int, int]
 Region = tuple[int, int, int, int]
@@ -87,12 +91,18 @@ def _scatter(
     tile_row: int,
 ) -> None:
     start, stop = max(0, -left), min(columns, width - left)
+    is_aligned = (image | width | left | stop) % LANES == 0
+    is_streamed = is_aligned and not accumulate and planes * height * width > LARGEST_CACHED
     for plane in range(planes):
         for row in range(max(0, -top), min(rows, height - top)):
             target, source = (
                 image + (plane * height + top + row) * width + left,
                 tile + plane * tile_plane + row * tile_row,
             )
+            if is_streamed:
+                for at in range(start, stop, LANES):
+                    stream(target + at, load(source + at))
+                continue
             for at in range(start, stop, LANES):
                 prefetch(target + height * width + at)
                 value = load(source + at)
@@ -101,6 +111,8 @@ def _scatter(
                 else:
                     value = value + load_lanes(target + at, 0, stop - at) if accumulate else value
                     store_lanes(target + at, value, 0, stop - at)
+    if is_streamed:
+        fence()
 
 
 @inline

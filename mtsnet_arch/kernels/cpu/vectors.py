@@ -18,6 +18,7 @@ _triple, TARGET_NAME, _features = cpu_target.target_context.codegen().magic_tupl
 _is_arm = _triple.startswith(("aarch64", "arm64"))
 LANES = 16 if "+avx512f" in _features else 4 if _is_arm else 8
 REGISTERS = 32 if LANES == 16 or _is_arm else 16
+HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _features
 
 FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
@@ -90,6 +91,18 @@ def store(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, emit_pointer(builder, address, VECTOR), align=4)
 
 
+@instruction(types.none(integer, vector))
+def stream(builder: Any, address: Any, value: Any) -> None:
+    """Store a whole aligned vector past the caches. Other threads may miss it until a `fence`."""
+    written = builder.store(value, emit_pointer(builder, address, VECTOR), align=4 * LANES)
+    written.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+
+@instruction(types.none())
+def fence(builder: Any) -> None:
+    builder.fence("seq_cst")
+
+
 @instruction(vector(integer, integer, integer))
 def load_lanes(builder: Any, address: Any, start: Any, stop: Any) -> Any:
     """Lanes outside [start, stop) are zero, and their memory is not touched."""
@@ -139,17 +152,16 @@ def add_lane_sum(builder: Any, address: Any, value: Any) -> None:
     """Add the sum of the lanes to the one float at `address`."""
     (sums,) = emit_lane_sums(builder, [value])
     pointer = emit_pointer(builder, address)
-    builder.store(builder.fadd(builder.load(pointer), sums), pointer)
+    builder.store(builder.fadd(builder.load(pointer), builder.extract_element(sums, cgutils.int32_t(0))), pointer)
 
 
 def emit_lane_sums(builder: Any, values: list[Any]) -> list[Any]:
-    """The sum over lanes of each vector, by a tree of shuffles that they share."""
-    count = len(values)
+    """Vectors whose lanes are the sums of these vectors, in order, by a tree of shuffles that they share."""
     evens, odds = (INDICES(list(range(first, 2 * LANES, 2))) for first in (0, 1))
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(values[::2], [*values[1::2], VECTOR(None)], strict=False)
         values = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds))) for pair in pairs]
-    return [builder.extract_element(values[i // LANES], cgutils.int32_t(i % LANES)) for i in range(count)]
+    return values
 
 
 def _overload_arithmetic(operation: Any, opcode: str) -> None:
