@@ -1,11 +1,12 @@
 """Whole commands, as users run them.
 
-MTSNET_TEST_DATA=FOLDER python benchmarks/commands.py start large many onnx train sensing
+MTSNET_TEST_DATA=FOLDER python benchmarks/commands.py start large many onnx train tenfold
 """
 
 import argparse
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import numpy as np
 import torch
 from cpu import inference, plain_form, training_step
 from measuring import (
+    QUIET_MALLOC,
     alternate,
     describe_machine,
     judged,
@@ -35,12 +37,14 @@ from mtsnet_arch.inference.export import export_onnx
 REPOSITORY = Path(__file__).resolve().parents[1]
 WEIGHTS = shared_folder().resolve() / "weights/mts_denoising_sigma25_nb1.pth"
 PHOTOS = shared_folder().resolve() / "data/Kodak24"
+MTSNET = (Path(sys.executable).with_name("mtsnet"),)
+TIMING_THE_NETWORK = (sys.executable, Path(__file__).with_name("time_in_network.py").resolve())
 
 
-def mtsnet(*arguments: object, **environment: str) -> tuple[float, float, str]:
+def mtsnet(*arguments: object, program: tuple[object, ...] = MTSNET, **environment: str) -> tuple[float, float, str]:
     """Seconds, peak GB and output of one command, with malloc as users have it."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
-    command, start = [Path(sys.executable).with_name("mtsnet"), *map(str, arguments)], time.perf_counter()
+    inherited = {name: value for name, value in os.environ.items() if name not in QUIET_MALLOC}
+    command, start = [*map(str, program + arguments)], time.perf_counter()
     with subprocess.Popen(
         command, env=inherited | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
@@ -73,8 +77,9 @@ def start() -> None:
 
 
 def large() -> None:
+    before = network_seconds(512)
     seconds, memory, _ = mtsnet("restore", photo_file("large.png", 4000, 6000), "-o", "out", "-w", WEIGHTS)
-    ratio = seconds / 24e6 / (network_seconds(512) / 512**2)
+    ratio = seconds / 24e6 / (statistics.fmean([before, network_seconds(512)]) / 512**2)
     print_row(
         "`restore`, 24 megapixels", f"{seconds:.0f} s, " + judged(f"{memory:.2f} GB", memory < 2.5), "under 2.5 GB"
     )
@@ -83,11 +88,15 @@ def large() -> None:
     )
 
 
+def photo_folder(count: int) -> str:
+    for index in range(count):
+        photo_file(f"photos{count}/{index}.png", 256, 256)
+    return f"photos{count}"
+
+
 def many() -> None:
-    for index in range(200):
-        photo_file(f"many/{index}.png", 256, 256)
-    seconds = mtsnet("restore", "many", "-o", "out", "-w", WEIGHTS)[0]
-    share = 200 * network_seconds(256) / seconds
+    seconds, _, output = mtsnet("restore", photo_folder(200), "-o", "out", "-w", WEIGHTS, program=TIMING_THE_NETWORK)
+    share = float(output.split()[-1]) / seconds
     print_row(
         "`restore`, 200 files of 256x256",
         f"{seconds:.0f} s, " + judged(f"{share:.0%} in the network", share >= 0.85),
@@ -116,26 +125,48 @@ def onnx() -> None:
     )
 
 
+def training(photos: object) -> tuple[object, ...]:
+    overrides = [f"datasets:{phase}:dataroot_gt={photos}" for phase in ("train", "val")]
+    overrides += ["val=none", "train:total_iter=100"]
+    return "train", "-opt", REPOSITORY / "options/quickstart.yml", "--force_yml", *overrides
+
+
 def train() -> None:
     mtsnet("prepare", "--gt", PHOTOS, "-o", "photos", "--uncompressed")
-    overrides = [f"datasets:{phase}:dataroot_gt=photos/gt.lmdb" for phase in ("train", "val")]
-    overrides += ["val=~", "train:total_iter=100"]
-    output = mtsnet("train", "-opt", REPOSITORY / "options/quickstart.yml", "--force_yml", *overrides)[2]
-    network = MTSNet()
-    bare = 2 / alternate({"": training_step(network, list(network.parameters()), torch.rand(2, 3, 64, 64))}, 30)[""]
-    share = float(re.findall(r"images_per_second: (\S+)", output)[-1]) / bare
+    network, shares = MTSNet(), []
+    step = training_step(network, list(network.parameters()), torch.rand(2, 3, 64, 64))
+    for _ in range(5):
+        # With the bare step's malloc settings, so that only the loop around the step differs.
+        output = mtsnet(*training("photos/gt.lmdb"), **QUIET_MALLOC)[2]
+        bare = 2 * 25 / alternate({"": lambda: [step() for _ in range(25)]}, 1)[""]
+        shares.append(float(re.findall(r"images_per_second: (\S+)", output)[-1]) / bare)
+    share = statistics.median(shares)
     print_row("`train`, two 64x64 patches, against the bare step's rate", judged(f"{share:.0%}", share >= 0.9), "90%")
 
 
-def sensing() -> None:
-    photo = photo_file("frame.png", 720, 1280)
-    for command in (("sense", photo, "-o", "frame.cs"), ("reconstruct", "frame.cs", "-o", "back.png")):
-        print_row(f"`{command[0]}`, 1280x720, cs-10", f"{mtsnet(*command, '-w', 'cs-10')[0]:.1f} s", "")
-    print_row("`evaluate`, Kodak24, cs-10", f"{mtsnet('evaluate', '--gt', PHOTOS, '-w', 'cs-10')[0]:.1f} s", "")
+def tenfold() -> None:
+    photos = [photo_file("usual.png", 720, 1280), photo_file("tenfold.png", 2277, 4048)]
+    folders = [photo_folder(20), photo_folder(200)]
+    commands = {
+        "`restore`, 0.9 megapixels": [("restore", photo, "-o", "out") for photo in photos],
+        "`sense`, 0.9 megapixels": [("sense", photo, "-o", f"{photo}.cs", "-w", "cs-10") for photo in photos],
+        "`reconstruct`, 0.9 megapixels": [
+            ("reconstruct", f"{p}.cs", "-o", f"out/cs_{p}", "-w", "cs-10") for p in photos
+        ],
+        "`restore`, 20 files": [("restore", folder, "-o", f"out/{folder}") for folder in folders],
+        "`evaluate`, 20 files": [("evaluate", "--gt", folder, "-w", "denoise", "--sigma", 25) for folder in folders],
+        "`prepare`, 20 files": [("prepare", "--gt", folder, "-o", f"prepared/{folder}") for folder in folders],
+        "`train`, 100 steps on 20 files": [training(f"prepared/{folder}/gt.lmdb") for folder in folders],
+    }
+    for name, sizes in commands.items():
+        usual, larger = (mtsnet(*command)[:2] for command in sizes)
+        holds = all(grown <= 10 * base for base, grown in zip(usual, larger, strict=True))
+        measured = "; ".join(f"{seconds:.1f} s, {memory:.2f} GB" for seconds, memory in (usual, larger))
+        print_row(f"{name}; ten times as many", judged(measured, holds), "at most 10x")
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (start, large, many, onnx, train, sensing)}
+    sections = {section.__name__: section for section in (start, large, many, onnx, train, tenfold)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="+", choices=sections)
     arguments = parser.parse_args()

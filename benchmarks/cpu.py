@@ -25,9 +25,10 @@ from measuring import (
 )
 from torch import Tensor, nn
 
-from mtsnet_arch import MHG, MTS, GatedFeedForward, MTSCSNet, MTSNet, VanillaMTSNet, restore, set_backend
+from mtsnet_arch import MHG, MTS, GatedFeedForward, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, restore, set_backend
 from mtsnet_arch.checkpoints.released import to_released_keys
 from mtsnet_arch.experiments.plotting import plot_lines
+from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 from mtsnet_arch.networks.small import tensor_sum_classifier
 
 Forward = Callable[[Tensor], Tensor]
@@ -52,7 +53,9 @@ CASES = {
     "SR-60": Case(partial(MTSNet, 60, [6] * 4, upsampler="pixelshuffledirect", **SWINIR_SIZED), 3, (5, 3), (2, 48, 48)),
     "SR-180": Case(partial(MTSNet, 180, [6] * 6, upsampler="pixelshuffle", **SWINIR_SIZED), 3, (5, 3), (1, 48, 48)),
     "vanilla-MTS": Case(VanillaMTSNet, targets=(5, 3)),
+    "vanilla-CNN": Case(VanillaCNN, targets=(0, 0)),  # it has no fused form, so the ratio shows only noise
     "TensorSum": Case(partial(tensor_sum_classifier, (1, 32, 32)), 1, shape=(128, 32, 32)),
+    "TensorSum+": Case(partial(tensor_sum_classifier, (1, 32, 32), plus=True), 1, shape=(128, 32, 32)),
     "CS-12": Case(partial(MTSCSNet, 0.1, 12)),
     "CS-48": Case(partial(MTSCSNet, 0.1, 48)),
 }
@@ -128,6 +131,12 @@ def headline(arguments: argparse.Namespace) -> None:
             judged(f"{ratio:.1f}x", ratio >= target),
             f"{target}x",
         )
+    if HAS_BFLOAT16:
+        exact = inference(network, image)
+        times = alternate({"ours": torch.autocast("cpu", torch.bfloat16)(exact), "exact": exact}, 4 * arguments.rounds)
+        ratio = times["exact"] / times["ours"]
+        cells = (f"{seconds:.3f} s" for seconds in times.values())
+        print_row("bfloat16, against our float32", *cells, judged(f"{ratio:.2f}x", ratio >= 1.4), "1.4x")
     ours_kept, plain_kept = (saved_bytes(partial(forward, image)) / 2**20 for forward in (network, plain))
     share = judged(f"1/{plain_kept / ours_kept:.1f}", plain_kept >= 12 * ours_kept)
     print_row("kept for backward", f"{ours_kept:.0f} MiB", f"{plain_kept:.0f} MiB", share, "1/12")
@@ -168,7 +177,7 @@ def _fitting(shape: Shape, bytes_per_pixel: float, memory: float) -> Shape:
     return (max(1, int(pixels) // (shape[1] * shape[2])), *shape[1:]) if shape[0] > 1 else (1, side, side)
 
 
-def _padded_pixels(shape: Shape) -> int:
+def _windows(shape: Shape) -> int:
     return shape[0] * math.prod(-(-side // 64) for side in shape[1:])
 
 
@@ -202,9 +211,7 @@ def matrix(arguments: argparse.Namespace) -> None:
                         inference(plain, images[1]),
                     )
                 times = alternate(dict(zip(("ours", "plain"), runs, strict=True)), arguments.rounds).values()
-                ours, theirs = (
-                    t * _padded_pixels(shape) / _padded_pixels(s) for t, s in zip(times, shapes, strict=True)
-                )
+                ours, theirs = (t * _windows(shape) / _windows(s) for t, s in zip(times, shapes, strict=True))
                 cells.append(f"{ours:.3f} s" + "*" * (shapes[0] != shape))
                 if not is_training:
                     macs = shape[0] * module.count_macs(*shape[1:]) if hasattr(module, "count_macs") else None

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import torch
 
 STARTING_FOLDER = Path.cwd()
+QUIET_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
 def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -55,9 +56,8 @@ def describe_machine() -> str:
 
 def restart_with_quiet_malloc() -> None:
     """On a virtual machine, page faults triple the baseline's time. That is no gain of ours, so switch them off."""
-    settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
-    if not settings.keys() <= os.environ.keys():
-        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
+    if not QUIET_MALLOC.keys() <= os.environ.keys():
+        os.execve(sys.executable, sys.orig_argv, os.environ | QUIET_MALLOC)
 
 
 def print_row(*cells: object) -> None:
