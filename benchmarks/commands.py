@@ -37,6 +37,12 @@ from mtsnet_arch.inference.export import export_onnx
 REPOSITORY = Path(__file__).resolve().parents[1]
 WEIGHTS = shared_folder().resolve() / "weights/mts_denoising_sigma25_nb1.pth"
 PHOTOS = shared_folder().resolve() / "data/Kodak24"
+# A process starts with its parent's peak, so commands get a small parent.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print("peak", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 MTSNET = (Path(sys.executable).with_name("mtsnet"),)
 TIMING_THE_NETWORK = (sys.executable, Path(__file__).with_name("time_in_network.py").resolve())
 
@@ -44,15 +50,14 @@ TIMING_THE_NETWORK = (sys.executable, Path(__file__).with_name("time_in_network.
 def mtsnet(*arguments: object, program: tuple[object, ...] = MTSNET, **environment: str) -> tuple[float, float, str]:
     """Seconds, peak GB and output of one command, with malloc as users have it."""
     inherited = {name: value for name, value in os.environ.items() if name not in QUIET_MALLOC}
-    command, start = [*map(str, program + arguments)], time.perf_counter()
-    with subprocess.Popen(
+    command, start = [sys.executable, "-S", "-c", PEAK_MEMORY, *map(str, program + arguments)], time.perf_counter()
+    run = subprocess.run(
         command, env=inherited | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(output)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output
+    )
+    if run.returncode:
+        raise SystemExit(run.stdout)
+    output, kibibytes = run.stdout.rsplit("peak ", 1)
+    return time.perf_counter() - start, int(kibibytes) * 1024 / 1e9, output
 
 
 def photo_file(path: str, height: int, width: int) -> str:
