@@ -182,7 +182,7 @@ def _windows(shape: Shape) -> int:
 
 
 def matrix(arguments: argparse.Namespace) -> None:
-    limit, memory = machine_limit(arguments.rounds), arguments.memory * 2**30
+    memory = arguments.memory * 2**30
     print_heading("module", "input", "inference", "of the limit", "against plain", "training step", "against plain")
     for name in arguments.cases:
         case = CASES[name]
@@ -215,7 +215,7 @@ def matrix(arguments: argparse.Namespace) -> None:
                 cells.append(f"{ours:.3f} s" + "*" * (shapes[0] != shape))
                 if not is_training:
                     macs = shape[0] * module.count_macs(*shape[1:]) if hasattr(module, "count_macs") else None
-                    cells.append(f"{macs / limit / ours:.0%}" if macs else "")
+                    cells.append(f"{macs / machine_limit(arguments.rounds) / ours:.0%}" if macs else "")
                 cells.append(judged(f"{theirs / ours:.1f}x" + "*" * (shapes[1] != shape), theirs >= target * ours))
             print_row(*cells)
     print(f"\n* Timed at the largest size that fits {arguments.memory:g} GiB, and scaled by pixels.")
@@ -229,7 +229,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--memory", type=float, default=12, help="GiB that one contender may use")
+    parser.add_argument("--memory", type=float, default=4, help="GiB that one contender may use")
     parser.add_argument("--default-malloc", action="store_true", help="leave page faults in, as users have them")
     parser.add_argument("-o", "--output", type=Path, default=Path("results"), help="folder for the plot")
     arguments = parser.parse_args()
