@@ -185,10 +185,10 @@ def _dot_block(builder: Any, rows: Any, columns: Any, vectors: Any, *matrices: A
         def read(pointer: Any) -> Any:
             return builder.load(_vector_at(builder, _step(builder, pointer, loop.index, number(LANES))), align=4)
 
-        right = [read(pointer) for pointer in operands[1]]
-        for row, left in enumerate(map(read, operands[0])):
-            for column, values in enumerate(right):
-                builder.store(emit_fma(builder, left, values, builder.load(sums[row, column])), sums[row, column])
+        left = [read(pointer) for pointer in operands[0]]  # the shorter side stays in registers, or sums would spill
+        for column, right in enumerate(map(read, operands[1])):
+            for row, values in enumerate(left):
+                builder.store(emit_fma(builder, values, right, builder.load(sums[row, column])), sums[row, column])
     totals = emit_lane_sums(builder, [builder.load(total) for total in sums.values()])
     for row in range(DOT_ROWS):
         vector, lane = divmod(row * DOT_COLUMNS, LANES)
