@@ -1,4 +1,4 @@
-# What scripts/quickstart.sh runs: a minute of denoising on the photos that scikit-image ships.
+# What scripts/quickstart.sh runs: a short run of denoising on the photos that scikit-image ships.
 name: quickstart
 model_type: MTSNetModel
 scale: 1
@@ -28,10 +28,10 @@ path:
   pretrain_network_g: ~
 
 train:
-  total_iter: 500
+  total_iter: 400
   warmup_iter: 20
   optim_g: {type: AdamW, lr: 3.0e-3, weight_decay: 0, betas: [0.9, 0.99]}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [500], restart_weights: [1], eta_mins: [1.0e-5]}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [400], restart_weights: [1], eta_mins: [1.0e-5]}
   pixel_opt: {type: L1Loss}
   grad_clip: 0.1
 
@@ -43,5 +43,5 @@ val:
 
 logger:
   print_freq: 50
-  save_checkpoint_freq: 250
+  save_checkpoint_freq: 200
   use_tb_logger: true

@@ -5,6 +5,7 @@ python scripts/paper_equal_time.py TRAIN_FOLDER TEST_FOLDER --seconds 120
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,7 +27,14 @@ def paper_swinir() -> torch.nn.Module:
 
 
 # All have the global residual.
-CONTENDERS = {"vanilla MTS": VanillaMTSNet, "vanilla CNN": VanillaCNN, "MTSNet": MTSNet, "SwinIR": paper_swinir}
+CONTENDERS = {
+    "vanilla MTS, 1 layer": partial(VanillaMTSNet, num_layers=1),
+    "vanilla CNN, 1 layer": partial(VanillaCNN, num_layers=1),
+    "vanilla MTS, 4 layers": VanillaMTSNet,
+    "vanilla CNN, 4 layers": VanillaCNN,
+    "MTSNet": MTSNet,
+    "SwinIR": paper_swinir,
+}
 
 
 def main() -> None:
@@ -35,7 +43,7 @@ def main() -> None:
     parser.add_argument("test")
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--sigma", type=float, default=25)
-    parser.add_argument("--lr", type=float, default=1e-3, help="for all four")
+    parser.add_argument("--lr", type=float, default=1e-3, help="for all of them")
     parser.add_argument("-o", "--output", type=Path, default=Path("results"), help="folder for the plot")
     arguments = parser.parse_args()
 
@@ -46,9 +54,9 @@ def main() -> None:
         steps = train_denoiser(network, train, arguments.sigma, arguments.seconds, arguments.lr)
         evaluation = Evaluation(network, test, arguments.sigma)
         scores[name] = statistics.fmean(evaluation.score(pair).psnr for pair in test.pairs)
-        print(f"{name:12}{count_parameters(network):>9,} parameters {steps:6} steps  {scores[name]:.2f} dB", flush=True)
+        print(f"{name:22}{count_parameters(network):>9,} parameters {steps:6} steps  {scores[name]:.2f} dB", flush=True)
 
-    figure = new_figure(6, 2.5)
+    figure = new_figure(6, 3)
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(scores), list(scores.values())), fmt="%.2f", padding=2)
     axes.set(
