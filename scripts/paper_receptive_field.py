@@ -11,9 +11,9 @@ import torch
 
 from mtsnet_arch import load_network
 from mtsnet_arch.data.crops import random_patch
-from mtsnet_arch.data.degradations import add_test_noise
-from mtsnet_arch.data.images import to_tensor
+from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.pairing import ImageSet
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.experiments.plotting import new_figure, save_figure
 from mtsnet_arch.experiments.receptive_field import effective_receptive_field
 from mtsnet_arch.inference.pictures import image_channels

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mtsnet_arch.data.degradations import downscale
+from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.images import Picture
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.data.prepare import Recipe, prepare

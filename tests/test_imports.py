@@ -45,6 +45,7 @@ def test_imports_point_one_way(package):
     ("code", "absent"),
     [
         ("import mtsnet_arch.cli.commands", {"torch", "numpy"}),
+        ("import mtsnet_arch.data.prepare", {"torch"}),
         (
             "import torch, mtsnet_arch; mtsnet_arch.MTS(1, 1)(torch.rand(1, 1, 8, 8))",
             {"basicsr", "cv2", "torchvision", "torch._dynamo"},

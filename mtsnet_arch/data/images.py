@@ -1,4 +1,4 @@
-"""Reading image files, and converting between their pixels and tensors."""
+"""Reading image files."""
 
 import io
 from collections.abc import Iterator
@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
-from torch import Tensor
 
 from mtsnet_arch.errors import InputError
 
@@ -20,7 +18,6 @@ SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".webp"
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 MAX_PIXELS = 300_000_000
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
-LUMA = (0.299, 0.587, 0.114)
 
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below what phone cameras write
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -133,21 +130,3 @@ def decode(content: bytes | memoryview, name: str) -> Pixels:
     if values.ndim == 2:
         return values[..., None]
     return cv2.cvtColor(values, cv2.COLOR_BGR2RGB if values.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, values)
-
-
-def to_tensor(pixels: Pixels, channels: int | None = None) -> Tensor:
-    """[C, H, W] in [0, 1], scaled by its own depth. Grey is repeated, or colour made luma, to suit `channels`."""
-    planes = np.divide(pixels.transpose(2, 0, 1), np.iinfo(pixels.dtype).max, dtype=np.float32, order="C")
-    if channels is None or channels == len(planes):
-        return torch.from_numpy(planes)
-    if len(planes) == 1:
-        return torch.from_numpy(planes.repeat(channels, 0))
-    if channels != 1:
-        raise InputError(f"image files have 1 or 3 channels, but {channels} are needed")
-    return torch.from_numpy(LUMA[0] * planes[:1] + LUMA[1] * planes[1:2] + LUMA[2] * planes[2:])
-
-
-def to_pixels(image: Tensor, dtype: Any = np.uint8) -> Pixels:
-    """Clip and round [C, H, W]."""
-    planes = image.detach().float().cpu().numpy()
-    return (planes.clip(0, 1) * np.iinfo(dtype).max).round().astype(dtype).transpose(1, 2, 0)

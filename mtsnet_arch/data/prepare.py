@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.crops import grid_crops
-from mtsnet_arch.data.degradations import downscale
 from mtsnet_arch.data.lmdb_writer import LmdbWriter, Record, encode, lmdb_key
 from mtsnet_arch.data.pairing import ImageSet, Pair
 from mtsnet_arch.errors import InputError

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from mtsnet_arch.data.crops import random_patch
-from mtsnet_arch.data.images import to_tensor
 from mtsnet_arch.data.pairing import ImageSet
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.experiments.fitting import Batch, fit
 
 PATCH, BATCH = 64, 2

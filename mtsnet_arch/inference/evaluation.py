@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch import nn
 
-from mtsnet_arch.data.degradations import add_test_noise, downscale
-from mtsnet_arch.data.images import to_pixels, to_tensor
+from mtsnet_arch.data.bicubic import downscale
+from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.pairing import ImageSet, Pair
+from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference import metrics
 from mtsnet_arch.inference.pictures import image_channels

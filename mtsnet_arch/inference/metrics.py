@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from mtsnet_arch.data.images import Pixels, to_pixels
+from mtsnet_arch.data.images import Pixels
+from mtsnet_arch.data.tensors import to_pixels
 from mtsnet_arch.errors import InputError
 
 STUDIO_LUMA = np.array([65.481, 128.553, 24.966]) / 255  # BT.601, from 16 to 235

@@ -5,7 +5,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mtsnet_arch.data.images import Picture, Pixels, to_pixels, to_tensor
+from mtsnet_arch.data.images import Picture, Pixels
+from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.tiling import fill_by_tiles, run_network
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from mtsnet_arch.atomic import write_bytes
 from mtsnet_arch.checkpoints.files import read_safetensors
-from mtsnet_arch.data.images import Picture, to_tensor
+from mtsnet_arch.data.images import Picture
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.pictures import as_pixel_planes, image_channels
 from mtsnet_arch.inference.tiling import fill_by_tiles, plan_tiles

@@ -8,10 +8,11 @@ from basicsr.utils.dist_util import get_dist_info
 from basicsr.utils.registry import DATASET_REGISTRY
 from torch import Tensor
 
+from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.crops import random_patch
-from mtsnet_arch.data.degradations import add_test_noise, downscale, quantise
-from mtsnet_arch.data.images import to_tensor
+from mtsnet_arch.data.noise import add_test_noise, quantise
 from mtsnet_arch.data.pairing import ImageSet
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin import schema
 from mtsnet_arch.plugin.checks import blaming, check_keys, parse_section

@@ -12,7 +12,8 @@ from rich.progress import track
 from torch import nn
 
 from mtsnet_arch.checkpoints.files import read_pickle
-from mtsnet_arch.data.images import Picture, Pixels, to_pixels
+from mtsnet_arch.data.images import Picture, Pixels
+from mtsnet_arch.data.tensors import to_pixels
 from mtsnet_arch.data.writing import write_picture
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference import metrics

@@ -10,7 +10,7 @@ from basicsr.utils.lmdb_util import make_lmdb_from_imgs
 from basicsr.utils.matlab_functions import imresize
 
 from mtsnet_arch.data import lmdb_writer
-from mtsnet_arch.data.degradations import downscale
+from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.data.stores import open_store

@@ -6,7 +6,8 @@ import torch
 from PIL import Image
 
 from mtsnet_arch import MTSCSNet, save_network
-from mtsnet_arch.data.images import Picture, to_pixels, to_tensor
+from mtsnet_arch.data.images import Picture
+from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.inference import sensing, tiling
 from tests.helpers import photo, save
 

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
-from mtsnet_arch.data.degradations import add_test_noise
-from mtsnet_arch.data.images import read_picture, to_tensor
+from mtsnet_arch.data.images import read_picture
+from mtsnet_arch.data.noise import add_test_noise
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.inference.tiling import TILE_VALUES, plan_tiles
 
 ONE_BLOCK = MTSNet(device="meta")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtsnet_arch import MTSCSNet
-from mtsnet_arch.data.images import to_tensor
+from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.networks.csnet import choose_windows
 from tests.helpers import photo
 

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from mtsnet_arch import load_network
-from mtsnet_arch.data.images import to_pixels, to_tensor
 from mtsnet_arch.data.stores import open_store
+from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from tests.helpers import photo, write_options
 
 V1 = Path(__file__).parent / "v1"
