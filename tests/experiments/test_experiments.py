@@ -79,5 +79,5 @@ def test_receptive_fields_have_the_reach_of_the_layers():
 def test_the_comparison_and_receptive_field_scripts(script, identity, tmp_path):
     save(tmp_path / "photos/a.png", photo(30, 41))
     lines = script("paper_equal_time.py", "photos", "photos", "--seconds", 0.01)
-    assert len(lines) == 4 and all(line.endswith(" dB") for line in lines)
+    assert len(lines) == 6 and all(line.endswith(" dB") for line in lines)
     assert ": 1 pixels" in script("paper_receptive_field.py", "photos", identity)[0]
