@@ -215,6 +215,7 @@ def matrix(arguments: argparse.Namespace) -> None:
                 cells.append(f"{ours:.3f} s" + "*" * (shapes[0] != shape))
                 if not is_training:
                     macs = shape[0] * module.count_macs(*shape[1:]) if hasattr(module, "count_macs") else None
+                    # The machine's speed drifts, so each row measures its own limit.
                     cells.append(f"{macs / machine_limit(arguments.rounds) / ours:.0%}" if macs else "")
                 cells.append(judged(f"{theirs / ours:.1f}x" + "*" * (shapes[1] != shape), theirs >= target * ours))
             print_row(*cells)
