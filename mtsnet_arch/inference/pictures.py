@@ -36,7 +36,8 @@ def restore_picture(
         parts = to_tensor(pixels[rows, columns], max(channels, pixels.shape[2])).split(channels)
         return torch.cat([run_network(network, part[None], self_ensemble)[0] for part in parts])
 
-    fill_by_tiles(restored.transpose(2, 0, 1), network, compute, lambda values: as_pixel_planes(values, pixels), tile)
+    planes = restored.transpose(2, 0, 1)
+    fill_by_tiles(planes, network, compute, lambda values: as_pixel_planes(values, pixels), tile, self_ensemble)
     alpha = picture.alpha if picture.alpha is None or scale == 1 else _enlarge(picture.alpha, scale)
     return Picture(restored, alpha, picture.icc_profile)
 

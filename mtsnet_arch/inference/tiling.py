@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers import MTSBlock
-from mtsnet_arch.layers.padding import crop, pad_reflect
-from mtsnet_arch.networks import VanillaCNN
+from mtsnet_arch.layers import MTS, MTSBlock
+from mtsnet_arch.layers.padding import Size, crop, pad_reflect
+from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, bands
 from mtsnet_arch.ops import check_image
 
-# Pixels times channels in one tile. The fused CPU kernels hold five such tensors, and the definition about thirty.
-TILE_VALUES = 56 * 1024**2
+BANDED_PIXELS = 4096 * 3072  # in the output of a tile that runs in bands, which is still held whole a few times over
 
 
 class NonFiniteOutput(InputError):
@@ -78,18 +77,36 @@ def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     ]
 
 
-def plan_tiles(network: nn.Module, height: int, width: int, tile: int | None = None) -> list[tuple[Span, Span]]:
+def _pipeline(network: nn.Module) -> bands.Pipeline | None:
+    inner = network.network if isinstance(network, AnySize) else network
+    inner = inner.refiner if type(inner) is MTSCSNet and inner.refiner else inner
+    return bands.pipeline(inner) if type(inner) in (MTSNet, VanillaMTSNet) else None
+
+
+def _largest_tile(network: nn.Module, height: int, width: int, self_ensemble: bool) -> Size:
+    upscale, least = getattr(network, "upscale", 1), 4 * margin(network)
+    channels = (conv.in_channels // conv.groups for conv in network.modules() if isinstance(conv, nn.Conv2d))
+    widths = [layer.out_channels for layer in network.modules() if isinstance(layer, MTS)]
+    side = max(math.isqrt(bands.whole_pixels(max(widths or channels, default=1), upscale)), least)
+    if height * width <= side**2:
+        return height, width
+    if (pipeline := _pipeline(network)) is None:
+        return side, side
+    area, widest = max(BANDED_PIXELS // upscale**2, 2 * side**2), max(pipeline.widest, side)
+    if self_ensemble:  # it turns rows into columns, and holds more outputs
+        side = min(widest, max(side, math.isqrt(area // 2)))
+        return side, side
+    columns = min(widest, width, max(area // height, math.isqrt(area * 4 // 3)))
+    return area // columns, columns
+
+
+def plan_tiles(
+    network: nn.Module, height: int, width: int, tile: int | None = None, self_ensemble: bool = False
+) -> list[tuple[Span, Span]]:
     """Rows and columns of each tile. `tile` is the longest side that one may have, margins included."""
-    context = margin(network)
-    if tile is None:
-        channels = (conv.in_channels // conv.groups for conv in network.modules() if isinstance(conv, nn.Conv2d))
-        blocks = [block.channels for block in network.modules() if isinstance(block, MTSBlock)]
-        values_per_pixel = max(blocks or channels, default=1) * max(1, getattr(network, "upscale", 1) ** 2 // 2)
-        tile = max(math.isqrt(TILE_VALUES // values_per_pixel), 4 * context)
-        if height * width <= tile**2:
-            tile = max(height, width)
-    grid = getattr(network, "size_multiple", (1, 1))
-    rows, columns = (_spans(size, tile, context, cell) for size, cell in zip((height, width), grid, strict=True))
+    largest = _largest_tile(network, height, width, self_ensemble) if tile is None else (tile, tile)
+    sides = zip((height, width), largest, getattr(network, "size_multiple", (1, 1)), strict=True)
+    rows, columns = (_spans(size, most, margin(network), cell) for size, most, cell in sides)
     return [(down, across) for down in rows for across in columns]
 
 
@@ -99,15 +116,17 @@ def fill_by_tiles(
     compute: Callable[[slice, slice], Tensor],
     convert: Callable[[Tensor], Any],
     tile: int | None,
+    self_ensemble: bool = False,
 ) -> None:
     """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, one input tile's output."""
     scale = getattr(network, "upscale", 1)
-    for down, across in plan_tiles(network, target.shape[1] // scale, target.shape[2] // scale, tile):
+    for down, across in plan_tiles(network, target.shape[1] // scale, target.shape[2] // scale, tile, self_ensemble):
         with torch.no_grad():
             kept = compute(down.read(), across.read())[:, down.keep(scale), across.keep(scale)]
         if not math.isfinite(kept.sum(dtype=torch.float32)):
             raise NonFiniteOutput("the network's output is not finite; check the weights, or use float32")
         target[:, down.write(scale), across.write(scale)] = convert(kept)
+        del kept  # before the next tile needs its memory
 
 
 def run_network(network: nn.Module, image: Tensor, self_ensemble: bool) -> Tensor:
@@ -117,17 +136,18 @@ def run_network(network: nn.Module, image: Tensor, self_ensemble: bool) -> Tenso
 
 
 def _eight_ways(network: nn.Module, image: Tensor) -> Tensor:
-    outputs = [
-        network(view.rot90(turns, (2, 3))).rot90(-turns, (2, 3)) for view in (image, image.mT) for turns in range(4)
-    ]
-    return (torch.stack(outputs[:4]).sum(0) + torch.stack(outputs[4:]).sum(0).mT) / 8
+    def four_ways(view: Tensor) -> Any:
+        outputs = (network(view.rot90(turns, (2, 3))).rot90(-turns, (2, 3)) for turns in range(4))
+        return sum(output.to(torch.promote_types(output.dtype, torch.float32)) for output in outputs)
+
+    return (four_ways(image) + four_ways(image.mT).mT) / 8
 
 
 def restore(network: nn.Module, image: Tensor, *, tile: int | None = None, self_ensemble: bool = False) -> Tensor:
     """Run `network` on [B, C, H, W] of any size, in tiles where it is large. The result is not clipped.
 
     Args:
-        tile: the longest side of a tile; by default what keeps memory near 1 GB on a CPU.
+        tile: the longest side of a tile; by default what keeps the features near 1 GB on a CPU.
         self_ensemble: average over the eight flips and rotations.
     """
     check_image(image, getattr(network, "in_chans", None))
@@ -139,5 +159,5 @@ def restore(network: nn.Module, image: Tensor, *, tile: int | None = None, self_
         def compute(rows: slice, columns: slice, source: Tensor = source) -> Tensor:
             return run_network(network, source[None, :, rows, columns], self_ensemble)[0]
 
-        fill_by_tiles(target, network, compute, lambda values: values, tile)
+        fill_by_tiles(target, network, compute, lambda values: values, tile, self_ensemble)
     return restored

@@ -32,6 +32,8 @@ class NonlinearLayer(nn.Module):
         backend: "auto", or the name of the one back end to use.
     """
 
+    reach = 2  # pixels that `across_windows` sees in each direction
+
     def __init__(
         self,
         channels: int,
@@ -61,10 +63,15 @@ class NonlinearLayer(nn.Module):
         ops.check_image(x, self.mts.in_channels)
         # Under autocast the residual stream stays as precise as the weights, or small branches would vanish.
         y = pad_reflect(x.to(torch.promote_types(x.dtype, self.scale.dtype)), self.size_multiple)
-        mixed = self.mts.apply_scales(y, self.mts.scales(), self.norm_weight, self.norm_bias)
-        y = self.gate(mixed, y, self.scale)
+        return crop(self.across_windows(self.within_windows(y), y), x.shape[2], x.shape[3])
+
+    def within_windows(self, x: Tensor) -> Tensor:
+        return self.mts.apply_scales(x, self.mts.scales(), self.norm_weight, self.norm_bias)
+
+    def across_windows(self, mixed: Tensor, x: Tensor) -> Tensor:
+        gated = self.gate(mixed, x, self.scale)
         del mixed  # lets inference reuse its memory
-        return crop(self.feed_forward(y), x.shape[2], x.shape[3])
+        return self.feed_forward(gated)
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""

@@ -8,36 +8,18 @@ from torch import Tensor, nn
 
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers import MTS, MTSBlock
+from mtsnet_arch.layers import MTSBlock
 from mtsnet_arch.layers.base import Device, count_list, require_counts, require_positive
 from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs
-from mtsnet_arch.layers.convolution import Conv3x3, conv3x3, convolution_macs, residual_convolution
+from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs, residual_convolution
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
+from mtsnet_arch.networks.bands import in_bands
+from mtsnet_arch.networks.stem import Stem
 from mtsnet_arch.networks.swinir_keys import drop_swinir_keys
 from mtsnet_arch.networks.upsamplers import build_upsampler
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
-
-
-class Stem(nn.Module):
-    """Eq. 10: an MTS layer beside a 3x3 convolution, merged by a 1x1 convolution."""
-
-    def __init__(self, in_channels: int, channels: int, windows: Windows, terms: int, backend: str, **factory: Any):
-        super().__init__()
-        self.mts = MTS(in_channels, channels, windows, terms, backend=backend, **factory)
-        self.conv = conv3x3(in_channels, channels, bias=False, **factory)
-        self.merge = nn.Conv2d(2 * channels, channels, 1, bias=False, **factory)
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Everything here is linear, so the merge folds into the weights of both branches.
-        from_mts, from_conv = self.merge.weight.flatten(1).chunk(2, 1)
-        scales = [(height, width, channels @ from_mts.T) for height, width, channels in self.mts.scales()]
-        kernel = (from_conv @ self.conv.weight.flatten(1)).view(self.conv.weight.shape)
-        return ops.convolve(x, self.mts.apply_scales(x, scales), kernel, None, backend=self.mts.backend)
-
-    def count_macs(self, height: int, width: int) -> int:
-        return self.mts.count_macs(height, width) + convolution_macs(self, height, width)
 
 
 class MTSNet(nn.Module):
@@ -135,12 +117,22 @@ class MTSNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)
-        size = image.shape[2] * self.upscale, image.shape[3] * self.upscale
-        shallow = self.stem((pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
+        output = self._detail((pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
+        output = crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale).to(image.dtype)
+        output = output / self.img_range
+        return (image if self.after_blocks is None else self.mean) + output
+
+    def _detail(self, centred: Tensor) -> Tensor:
+        if (output := in_bands(self, centred)) is not None:
+            return output
+        shallow = self.stem(centred)
         deep = self.blocks(shallow)
-        if self.after_blocks is None:
-            return image + crop(self.head(deep), *size).to(image.dtype) / self.img_range
-        return self.mean + crop(self.head(self.after_blocks(deep, shallow)), *size).to(image.dtype) / self.img_range
+        return self.head(deep if self.after_blocks is None else self.after_blocks(deep, shallow))
+
+    def parts(self) -> list[Any]:
+        """The same steps, for running in bands."""
+        body = list(self.blocks) if self.after_blocks is None else [(self.blocks, self.after_blocks)]
+        return [self.stem, lambda x: x.to(torch.promote_types(x.dtype, self.mean.dtype)), *body, self.head]
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image, as the equations have them, padding included."""

@@ -25,7 +25,7 @@ def choose_backend(requested: str, operation: str, tensors: Sequence[Tensor | No
     present = [tensor for tensor in tensors if tensor is not None]
     if requested == "torch":
         return Choice("torch", "asked for by name")
-    if _is_being_transformed():
+    if is_being_transformed():
         return Choice("torch", "export, tracing and torch.func need the definition")
     if present[0].numel() == 0:
         return Choice("torch", "the input is empty")
@@ -61,7 +61,7 @@ def _obstacle(device_type: str, tensors: Sequence[Tensor]) -> str | None:
     return None
 
 
-def _is_being_transformed() -> bool:
+def is_being_transformed() -> bool:
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting()
     return (

@@ -9,6 +9,7 @@ from mtsnet_arch import MTSCSNet, save_network
 from mtsnet_arch.data.images import Picture
 from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.inference import sensing, tiling
+from mtsnet_arch.networks import bands
 from tests.helpers import photo, save
 
 
@@ -34,7 +35,9 @@ def test_tiles_change_nothing_and_grey_is_charged_in_full(network, monkeypatch):
     picture = Picture(photo(300, 391)[..., :1] * np.uint16(257))
     whole = sensing.sense_picture(network, picture)
     expected = sensing.reconstruct_picture(network, whole).pixels
-    monkeypatch.setattr(tiling, "TILE_VALUES", 1)
+    monkeypatch.setattr(bands, "WHOLE_VALUES", 1)
+    monkeypatch.setattr(tiling, "BANDED_PIXELS", 1)
+    assert len(tiling.plan_tiles(network, 300, 391)) > 1
     tiled = sensing.sense_picture(network, picture)
     torch.testing.assert_close(tiled.values, whole.values)
     result = sensing.reconstruct_picture(network, tiled).pixels

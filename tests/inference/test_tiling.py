@@ -7,20 +7,37 @@ from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.tensors import to_tensor
-from mtsnet_arch.inference.tiling import TILE_VALUES, plan_tiles
+from mtsnet_arch.inference.tiling import BANDED_PIXELS, margin, plan_tiles
+from mtsnet_arch.networks import bands
 
-ONE_BLOCK = MTSNet(device="meta")
+NETWORKS = {"one block": MTSNet(), "six blocks": MTSNet(depths=[4] * 6), "not on a CPU": MTSNet(device="meta")}
 
 
-@given(st.integers(1, 9000), st.integers(1, 9000))
-def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(height, width):
-    tiles = plan_tiles(ONE_BLOCK, height, width)
+@pytest.mark.parametrize("name", NETWORKS)
+@given(st.integers(1, 20000), st.integers(1, 20000), st.booleans())
+def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(name, height, width, self_ensemble):
+    network = NETWORKS[name]
+    tiles, context = plan_tiles(network, height, width, None, self_ensemble), margin(network)
     assert sum((d.keep_stop - d.keep_start) * (a.keep_stop - a.keep_start) for d, a in tiles) == height * width
     for tile in tiles:
-        assert 56 * (tile[0].stop - tile[0].start) * (tile[1].stop - tile[1].start) <= TILE_VALUES
+        rows, columns = (span.stop - span.start for span in tile)
+        if 56 * rows * columns > bands.WHOLE_VALUES:
+            assert rows * columns <= BANDED_PIXELS
+            assert max(columns, rows * self_ensemble) <= bands.pipeline(network).widest
         for span, size in zip(tile, (height, width), strict=True):
             assert span.start % 64 == 0 and span.keep_start < span.keep_stop
-            assert span.start <= max(0, span.keep_start - 64) and span.stop >= min(size, span.keep_stop + 64)
+            assert span.start <= max(0, span.keep_start - context)
+            assert span.stop >= min(size, span.keep_stop + context)
+
+
+def test_a_network_with_no_convolution_is_tiled_by_its_width_too():
+    plans = (plan_tiles(VanillaMTSNet(last_layer=last, device="meta"), 3000, 4000) for last in ("conv", "mts"))
+    assert next(plans) == next(plans)
+
+
+@pytest.mark.parametrize("size", [(3024, 4032), (4032, 3024)])
+def test_a_phone_photo_needs_no_margins(size):
+    assert len(plan_tiles(NETWORKS["one block"], *size)) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaMTSNet
+from mtsnet_arch.networks import bands
+
+SMALL = {"window_sizes": [[4, 16], [8]], "stem_window_sizes": [8], "stem_terms": 1, "num_terms": 1}
+NETWORKS = {
+    "one block": lambda: MTSNet(4),
+    "three blocks": lambda: MTSNet(8, [2, 1, 2], resi_connection="3conv", img_range=2, **SMALL),
+    "windows of one pixel": lambda: MTSNet(4, [2], window_sizes=[1], stem_window_sizes=[1]),
+    "odd windows": lambda: MTSNet(4, [2], window_sizes=[(3, 2), (5, 4)], stem_window_sizes=[3]),
+    "pixelshuffle": lambda: MTSNet(4, [1, 1], upscale=3, upsampler="pixelshuffle", **SMALL),
+    "pixelshuffledirect": lambda: MTSNet(4, [1], upscale=4, upsampler="pixelshuffledirect", **SMALL),
+    "nearest+conv": lambda: MTSNet(4, [1], upscale=2, upsampler="nearest+conv", resi_connection="3conv", **SMALL),
+    "vanilla": lambda: VanillaMTSNet(4, 1),
+    "vanilla ending in MTS": lambda: VanillaMTSNet(4, 1, last_layer="mts"),
+    "sensing": lambda: MTSCSNet(0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1]}),
+}
+
+
+def banded(network, image):
+    """The output when every image counts as large, and how many pipelines ran."""
+    runs, run = [], bands.Pipeline.__call__
+    with pytest.MonkeyPatch.context() as patch, torch.no_grad():
+        patch.setattr(bands, "WHOLE_VALUES", 1)
+        patch.setattr(bands.Pipeline, "__call__", lambda *arguments: runs.append(1) or run(*arguments))
+        return network(image), len(runs)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("height", [65, 130, 200])
+def test_bands_give_the_whole_result(name, height):
+    network, image = NETWORKS[name]().double(), torch.rand(2, 3, height, 9, dtype=torch.float64)
+    output, runs = banded(network, image)
+    assert runs == 1
+    torch.testing.assert_close(output, network(image), atol=1e-11, rtol=1e-11)
+
+
+@given(st.integers(65, 700), st.integers(1, 70), st.sampled_from(["three blocks", "windows of one pixel"]))
+def test_bands_through_the_kernels(height, width, name):
+    torch.manual_seed(0)
+    network, image = NETWORKS[name](), torch.rand(1, 3, height, width)
+    torch.testing.assert_close(banded(network, image)[0], network(image), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla"])
+def test_no_more_bands_are_held_than_the_plan_counts(name):
+    def held(stage):
+        if isinstance(stage, bands.Local):
+            return int(stage.previous is not None)
+        return len(stage.waiting) + sum(map(held, [*stage.stages, stage.merge]))
+
+    stages = bands.pipeline(NETWORKS[name]()).stages
+    for _ in range(20):
+        band = torch.rand(1, 3, 64, 64)
+        for stage in stages:
+            band = torch.no_grad()(stage)(band)
+    assert sum(map(held, stages)) == sum(stage.held for stage in stages)
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda network: network.blocks.append(Centred()),
+        lambda network: network.blocks.append(nn.Conv2d(4, 4, 5, padding=2)),
+        lambda network: network.blocks.append(MTS(4, 4, [128])),
+        lambda network: setattr(network, "head", nn.Sequential(MTS(4, 3, [8]), nn.LeakyReLU())),
+        lambda network: network.blocks[0].register_forward_hook(lambda module, inputs, output: output - output.mean()),
+    ],
+)
+def test_a_network_that_its_user_changed_sees_the_whole_image(change):
+    network, image = MTSNet(4, [1]), torch.rand(1, 3, 200, 9)
+    change(network)
+    output, runs = banded(network, image)
+    assert runs == 0 and torch.equal(output, network(image))
