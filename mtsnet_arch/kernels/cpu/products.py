@@ -106,6 +106,13 @@ def _blocks(builder: Any, count: Any, rows: Any, vectors: Any, per_word: Any, *a
                     _emit_block(builder, row_count, vector_count, word, loop.index, arguments)
 
 
+@inline
+def _next_blocks(rows: int) -> tuple[int, int]:
+    """How many blocks to take, and their height. Under four rows, a block would wait on its own sums."""
+    count = rows // BLOCK_ROWS - (0 < rows % BLOCK_ROWS < 4)
+    return (count, BLOCK_ROWS) if count > 0 else (1, rows if rows < BLOCK_ROWS else 4)
+
+
 @routine
 def _matmul(
     rows: int,
@@ -127,8 +134,7 @@ def _matmul(
         vectors = 2 if left == 4 else min(left, BLOCK_VECTORS)  # a lone vector makes a slow block
         row = 0
         while row < rows:
-            block_rows = min(BLOCK_ROWS, rows - row)
-            count = (rows - row) // block_rows
+            count, block_rows = _next_blocks(rows - row)
             target = c + (row >> (output == PAIR_ROWS)) * c_row + (column >> (output == PAIR_COLUMNS))
             first = a + row * a_row
             _blocks(
