@@ -1,15 +1,17 @@
-"""The 3x3 convolution on the CPU: nine products with one haloed tile, each shifted by its tap.
+"""Laying out the 3x3 convolution's arguments for its kernels.
 
-The library's convolution is as fast in its own layout, but reordering to and from it doubles the time.
+The library's convolution is fast in its own layout, but reordering to and from it doubles the time.
 """
 
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cpu.compiling import inline, read_record
-from mtsnet_arch.kernels.cpu.launch import count_workers, launch, next_task, share
+from mtsnet_arch.kernels.cpu.convolve_tiles import Job, forward_worker, weight_grad_worker
+from mtsnet_arch.kernels.cpu.launch import count_workers, launch
 from mtsnet_arch.kernels.cpu.memory import (
     Floats,
     PartialSums,
@@ -21,123 +23,52 @@ from mtsnet_arch.kernels.cpu.memory import (
     scratch,
     spread_stride,
 )
-from mtsnet_arch.kernels.cpu.pairs import packed, pair_planes, values_per_word
-from mtsnet_arch.kernels.cpu.products import BLOCK_VECTORS, add_dots, matmul
-from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, scatter
-from mtsnet_arch.kernels.cpu.vectors import LANES, load, load_splat, store
+from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
+from mtsnet_arch.kernels.cpu.vectors import LANES
 
-MOST_ROWS, MOST_COLUMNS = 16, 128
-PANEL = BLOCK_VECTORS * LANES
+MOST_ROWS, MOST_COLUMNS = 8, 256
+GROUP_ROWS = {1: 4, 2: 2}  # by values per word: larger groups would magnify bfloat16's rounding
 
 
-class Job(NamedTuple):
-    workers: int
-    x: int
-    y: int  # the output, or its gradient
-    channels: int
-    out_channels: int
-    height: int
-    width: int
-    tiles: int
-    rows: int
-    columns: int
-    pixels: int  # of an output plane, which has the haloed plane's pitch
-    plane_stride: int
-    scratch_stride: int
-    source: int
-    tile: int
-    taps: int = 0  # [9][out_channels][channels]: the weights, or their gradient
-    per_word: int = 1  # 2 halves the last axis of `taps`
-    bias: int = 0
-    residual: int = 0
-    grads_stride: int = 0
+class Mixing(NamedTuple):
+    to_points: Floats
+    from_points: Floats
+    taps_to_points: Floats
 
 
-@inline
-def _load_source(job: Job, own: int, task: int) -> tuple[int, Region]:
-    down, across = -(-job.height // job.rows), -(-job.width // job.columns)
-    sample, top, left = task // (down * across), task // across % down * job.rows, task % across * job.columns
-    image = job.x + sample * job.channels * job.height * job.width, job.height, job.width
-    haloed = top - 1, left - 1, job.rows + 2, job.columns + 2
-    gather(job.channels, image, haloed, (own + job.source, job.plane_stride, job.columns + 2))
-    return sample, (top, left, job.rows, job.columns)
+@cache
+def _mixing(group_rows: int) -> Mixing:
+    """Toom-Cook's matrices. Points evenly spaced in angle keep them well conditioned."""
+    angles = np.linspace(0, np.pi, group_rows + 2, endpoint=False)[:, None]
+    inputs, outputs, taps = (
+        np.sin(angles) ** np.arange(size) * np.cos(angles) ** np.arange(size)[::-1]
+        for size in (group_rows + 2, group_rows, 3)
+    )
+    return Mixing(*(matrix.astype(np.float32, order="C") for matrix in (np.linalg.inv(inputs).T, outputs, taps)))
 
 
-@inline
-def _output_image(job: Job, base: int, sample: int) -> Image:
-    return base + sample * job.out_channels * job.height * job.width, job.height, job.width
-
-
-@inline
-def _shifted(job: Job, own: int, tap: int) -> int:
-    return own + job.source + tap // 3 * (job.columns + 2) + tap % 3
-
-
-def forward_worker(job_address: int, worker: int) -> None:
-    job = read_record(Job, job_address, 0)
-    own = worker * job.scratch_stride
-    tile, words = (own + job.tile, job.plane_stride, job.columns + 2), -(-job.channels // job.per_word)
-    while True:
-        task = next_task(job_address)
-        if task >= job.tiles:
-            return
-        sample, region = _load_source(job, own, task)
-        if job.per_word == 2:
-            pair_planes(own + job.source, job.channels, job.plane_stride, (job.rows + 2) * (job.columns + 2))
-        if job.residual:
-            gather(job.out_channels, _output_image(job, job.residual, sample), region, tile)
-        for at in range(0, job.pixels, PANEL):
-            for tap in range(9):
-                matmul(
-                    (job.out_channels, min(PANEL, job.pixels - at), words),
-                    (job.taps + tap * job.out_channels * words, words, 1),
-                    (_shifted(job, own, tap) + at, job.plane_stride),
-                    (own + job.tile + at, job.plane_stride),
-                    tap > 0 or job.residual != 0,
-                    job.per_word,
-                )
-        for channel in range(job.out_channels if job.bias else 0):
-            plane, bias = own + job.tile + channel * job.plane_stride, load_splat(job.bias + channel)
-            for at in range(plane, plane + job.pixels, LANES):
-                store(at, load(at) + bias)
-        scatter(job.out_channels, _output_image(job, job.y, sample), region, tile, False)
-
-
-def weight_grad_worker(job_address: int, worker: int) -> None:
-    job = read_record(Job, job_address, 0)
-    own = worker * job.scratch_stride
-    # The sums run over the gaps between rows too.
-    clear(own + job.source, job.channels * job.plane_stride)
-    clear(own + job.tile, job.out_channels * job.plane_stride)
-    start, stop = share(job.tiles, worker, job.workers)
-    for task in range(start, stop):
-        sample, region = _load_source(job, own, task)
-        tile = own + job.tile, job.plane_stride, job.columns + 2
-        gather(job.out_channels, _output_image(job, job.y, sample), region, tile)
-        for tap in range(9):
-            add_dots(
-                (job.out_channels, job.channels, job.pixels),
-                (own + job.tile, job.plane_stride),
-                (_shifted(job, own, tap), job.plane_stride),
-                (job.taps + worker * job.grads_stride + tap * job.out_channels * job.channels, job.channels),
-            )
-
-
-def _job(x: Floats, y: Floats) -> Job:
+def _job(x: Floats, y: Floats, group_rows: int) -> Job:
     batch, channels, height, width = x.shape
-    rows, columns = even_part(height, MOST_ROWS), round_up(even_part(width, MOST_COLUMNS), LANES)
-    tiles = batch * -(-height // rows) * -(-width // columns)
-    workers, plane_stride = count_workers(tiles), spread_stride((rows + 2) * (columns + 2) + 2 * LANES)
-    buffers = scratch(workers, {"source": channels * plane_stride, "tile": y.shape[1] * plane_stride})
-    tiling = tiles, rows, columns, round_up(rows * (columns + 2), LANES), plane_stride
-    return Job(workers, address(x), address(y), channels, y.shape[1], height, width, *tiling, **buffers)
+    rows, columns = round_up(even_part(height, MOST_ROWS), group_rows), round_up(even_part(width, MOST_COLUMNS), LANES)
+    tiles, out_channels = batch * -(-height // rows) * -(-width // columns), y.shape[1]
+    strides = [spread_stride(count * (columns + 2) + 2 * LANES) for count in (rows + 2, rows // group_rows)]
+    buffers = {
+        "source": channels * strides[0],
+        "tile": out_channels * strides[0],
+        "source_points": (group_rows + 2) * channels * strides[1],
+        "tile_points": (group_rows + 2) * out_channels * strides[1],
+    }
+    workers, tiling = count_workers(tiles), (tiles, rows, columns, group_rows, *map(address, _mixing(group_rows)[:2]))
+    sizes = channels, out_channels, height, width
+    return Job(workers, address(x), address(y), *sizes, *tiling, *strides, **scratch(workers, buffers))
 
 
 def _convolve(x: Floats, weight: Floats, bias: Floats | None, residual: Floats | None, per_word: int) -> Tensor:
-    y = allocate(len(x), len(weight), *x.shape[2:])
-    taps = packed(weight.transpose(2, 3, 0, 1).copy(), per_word, 3)
+    y, group_rows = allocate(len(x), len(weight), *x.shape[2:]), GROUP_ROWS[per_word]
+    by_tap = weight.transpose(2, 3, 0, 1).copy()
+    taps = packed(np.einsum("pv,vhdc->phdc", _mixing(group_rows).taps_to_points, by_tap, order="C"), per_word, 3)
     addresses = {"taps": address(taps), "bias": address(bias), "residual": address(residual)}
-    launch(forward_worker, _job(x, y)._replace(per_word=per_word, **addresses))
+    launch(forward_worker, _job(x, y, group_rows)._replace(per_word=per_word, **addresses))
     return torch.from_numpy(y)
 
 
@@ -151,8 +82,9 @@ def backward(
 ) -> list[Tensor | None]:
     source, grad_y = floats(x), floats(grad)
     grad_x = _convolve(grad_y, floats(weight).swapaxes(0, 1)[:, :, ::-1, ::-1], None, None, per_word=1)
-    job = _job(source, grad_y)
-    sums = PartialSums(job.workers, [(3, 3, *weight.shape[:2])])
+    job, taps_to_points = _job(source, grad_y, GROUP_ROWS[1]), _mixing(GROUP_ROWS[1]).taps_to_points
+    sums = PartialSums(job.workers, [(len(taps_to_points), 3, *weight.shape[:2])])
     launch(weight_grad_worker, job._replace(taps=address(sums.arrays[0]), grads_stride=sums.stride))
-    grad_weight = torch.from_numpy(sums.total()[0].transpose(2, 3, 0, 1).copy())
-    return [grad_x, None, grad_weight, None if bias is None else grad.sum((0, 2, 3), dtype=torch.float32)]
+    grad_weight = np.einsum("pv,phdc->vhdc", taps_to_points, sums.total()[0]).transpose(2, 3, 0, 1).copy()
+    grad_bias = None if bias is None else grad.sum((0, 2, 3), dtype=torch.float32)
+    return [grad_x, None, torch.from_numpy(grad_weight), grad_bias]
