@@ -1,25 +1,31 @@
-"""The depthwise 3x3 convolutions and their product, on planes with a one-pixel halo.
+"""The depthwise 3x3 convolution, one plane at a time, so that its taps stay in registers.
 
 A haloed plane has `rows + 2` rows of `columns + 2` floats with no gap between them; its
-interior is a whole number of vectors wide. Other planes are `rows` by `columns`.
+interior is a whole number of vectors wide. Other planes are `rows` by `columns`. Loops walk
+down a column of vectors, so each row is read once.
 """
 
 from typing import Any
 
 from mtsnet_arch.kernels.cpu.compiling import inline
-from mtsnet_arch.kernels.cpu.vectors import LANES, add_lane_sum, fma, load, load_splat, splat, store
+from mtsnet_arch.kernels.cpu.vectors import LANES, add_lane_sums, fma, load, load_splat, splat, store
 
 Vectors = Any  # a tuple of them, which only compiled code can hold
 
 
 @inline
-def _three_taps(weights: int) -> Vectors:
-    return load_splat(weights), load_splat(weights + 1), load_splat(weights + 2)
+def _three_taps(weights: int, step: int) -> Vectors:
+    return load_splat(weights), load_splat(weights + step), load_splat(weights + 2 * step)
 
 
 @inline
-def _taps(weights: int) -> Vectors:
-    return _three_taps(weights), _three_taps(weights + 3), _three_taps(weights + 6)
+def _taps(weights: int, step: int) -> Vectors:
+    return _three_taps(weights, step), _three_taps(weights + 3 * step, step), _three_taps(weights + 6 * step, step)
+
+
+@inline
+def _shifts(at: int) -> Vectors:
+    return load(at), load(at + 1), load(at + 2)
 
 
 @inline
@@ -30,48 +36,49 @@ def _weigh(taps: Vectors, values: Vectors, total: Any) -> Any:
 @inline
 def _next_row(at: int, taps: Vectors, pending: Vectors) -> Vectors:
     """Read one input row. It completes one output row, and adds to the two pending after it."""
-    values = load(at), load(at + 1), load(at + 2)
+    values = _shifts(at)
     started = fma(taps[0][2], values[2], fma(taps[0][1], values[1], taps[0][0] * values[0]))
     return _weigh(taps[2], values, pending[0]), (_weigh(taps[1], values, pending[1]), started)
 
 
 @inline
-def multiply_sides(
+def convolve_side(
     size: tuple[int, int],
-    planes: tuple[int, int],
-    weights: tuple[int, int],
-    product: int,
-    accumulate: bool,
-    grad: int,
-    grad_sides: tuple[int, int],
+    plane: int,
+    weights: int,
+    output: tuple[int, int, bool],
+    carry: tuple[int, bool],
+    grads: tuple[int, int],
 ) -> None:
-    """Convolve two haloed planes, and store or add their product at `product` unless that is 0.
+    """Convolve a haloed plane. An address of 0 leaves its step out.
 
-    Unless `grad` is 0, also write each side's gradient to the interior of the haloed `grad_sides`.
+    Args:
+        output: a plane for the result, a plane to multiply it by first, and whether to add and not store.
+        carry: `2 * columns` floats for the unfinished sums of the next two rows, and whether to resume
+            from them. The plane then lacks its first two rows.
+        grads: the product's gradient, and a haloed plane whose interior gets the other side's.
     """
-    rows, columns = size
-    pitch = columns + 2
-    left_taps, right_taps = _taps(weights[0]), _taps(weights[1])
+    (rows, columns), (target, factor, accumulate), (carried, resumes), (grad, grad_other) = size, output, carry, grads
+    pitch, taps = columns + 2, _taps(weights, 1)
     for column in range(0, columns, LANES):
-        left_pending = right_pending = splat(0.0), splat(0.0)
-        for row in range(-2, rows):
-            at = (row + 2) * pitch + column
-            left, left_pending = _next_row(planes[0] + at, left_taps, left_pending)
-            right, right_pending = _next_row(planes[1] + at, right_taps, right_pending)
-            if row < 0:
-                continue
+        sums, at = carried + 2 * column, plane + column
+        if resumes:
+            pending = load(sums), load(sums + LANES)
+        else:
+            pending = _next_row(at + pitch, taps, _next_row(at, taps, (splat(0.0), splat(0.0)))[1])[1]
+            at += 2 * pitch
+        for row in range(rows):
+            side, pending = _next_row(at + row * pitch, taps, pending)
             pixel = row * columns + column
-            if product:
-                store(product + pixel, fma(left, right, load(product + pixel)) if accumulate else left * right)
             if grad:
-                incoming = load(grad + pixel)
-                store(grad_sides[0] + at - pitch + 1, incoming * right)
-                store(grad_sides[1] + at - pitch + 1, incoming * left)
-
-
-@inline
-def _mirrored_row(at: int) -> Vectors:
-    return load(at + 1), load(at), load(at - 1)
+                store(grad_other + (row + 1) * pitch + column + 1, side * load(grad + pixel))
+            if accumulate:
+                store(target + pixel, fma(side, load(factor + pixel), load(target + pixel)))
+            elif target:
+                store(target + pixel, side * load(factor + pixel) if factor else side)
+        if carried:
+            store(sums, pending[0])
+            store(sums + LANES, pending[1])
 
 
 @inline
@@ -80,26 +87,28 @@ def _add_products(totals: Vectors, values: Vectors, factor: Any) -> Vectors:
 
 
 @inline
-def _add_sums(at: int, totals: Vectors) -> None:
-    add_lane_sum(at, totals[0])
-    add_lane_sum(at + 1, totals[1])
-    add_lane_sum(at + 2, totals[2])
+def convolve_backward(size: tuple[int, int], plane: int, grad_side: int, weights: int, grad_weights: int) -> None:
+    """Add to the weights' gradient, and replace a haloed plane by its own.
 
-
-@inline
-def convolve_backward(pixels: int, pitch: int, plane: int, grad_side: int, weights: int, grad_weights: int) -> None:
-    """Replace a haloed plane by its gradient, and add to its weights' gradient.
-
-    `grad_side` is zero on its halo and for `pitch + 1` floats beyond either end, so the plane is one long row.
+    `grad_side` is haloed too. It is zero on its halo, and for a row and a vector beyond its end.
     """
-    taps = _taps(weights)
-    upper = middle = lower = splat(0.0), splat(0.0), splat(0.0)
-    for at in range(0, pixels, LANES):
-        value, centre = load(plane + at), grad_side + at
-        below, beside, above = _mirrored_row(centre + pitch), _mirrored_row(centre), _mirrored_row(centre - pitch)
-        store(plane + at, _weigh(taps[2], above, _weigh(taps[1], beside, _weigh(taps[0], below, splat(0.0)))))
-        upper, middle = _add_products(upper, below, value), _add_products(middle, beside, value)
-        lower = _add_products(lower, above, value)
-    _add_sums(grad_weights, upper)
-    _add_sums(grad_weights + 3, middle)
-    _add_sums(grad_weights + 6, lower)
+    rows, columns = size
+    pitch, zero = columns + 2, splat(0.0)
+    upper = middle = lower = zero, zero, zero
+    for column in range(0, columns, LANES):
+        above = beside = zero
+        for row in range(rows + 2):
+            at = row * pitch + column
+            values, below = _shifts(plane + at), load(grad_side + at + pitch + 1)
+            upper, middle = _add_products(upper, values, below), _add_products(middle, values, beside)
+            lower = _add_products(lower, values, above)
+            above, beside = beside, below
+    add_lane_sums(grad_weights, *(upper + middle + lower))
+
+    taps = _taps(weights + 8, -1)
+    for column in range(0, pitch, LANES):  # the last vector runs on into the next row, and is right there too
+        first = grad_side + column - 1
+        pending = _next_row(first, taps, (zero, zero))[1]
+        for row in range(rows + 2):
+            value, pending = _next_row(first + (row + 1) * pitch, taps, pending)
+            store(plane + row * pitch + column, value)

@@ -21,7 +21,7 @@ from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
 # Larger tiles waste less on their halo, and smaller ones suit the cache. These were fastest on Zen 5.
-MOST_ROWS, FORWARD_COLUMNS, BACKWARD_COLUMNS = 16, 128, 64
+FORWARD_TILE, BACKWARD_TILE = (8, 128), (16, 64)
 GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 64
 
 
@@ -36,6 +36,7 @@ class Gating:
     def forward(self, precision: torch.dtype, residual: Floats | None) -> Tensor:
         y, per_word = allocate(*self.x.shape), values_per_word(precision)
         expand, project = (None if one is None else packed(one, per_word, 1) for one in (self.expand, self.project))
+        residual = residual if project is None else self.x
         addresses = {"residual": address(residual), "expand": address(expand), "project": address(project)}
         launch(forward_worker, self._job(y, backward=False)._replace(per_word=per_word, **addresses))
         return torch.from_numpy(y)
@@ -60,8 +61,8 @@ class Gating:
         pairs = channels if self.project is None else self.project.shape[1]
         groups = channels // (self.expand.shape[1] - 1)
         chunk = GATE_CHUNK if self.project is None else FEED_FORWARD_CHUNK
-        rows = even_part(height, MOST_ROWS)
-        columns = round_up(even_part(width, BACKWARD_COLUMNS if backward else FORWARD_COLUMNS), LANES)
+        most_rows, most_columns = BACKWARD_TILE if backward else FORWARD_TILE
+        rows, columns = even_part(height, most_rows), round_up(even_part(width, most_columns), LANES)
         strips = -(-height // rows)
         workers = count_workers(batch * (-(-strips // 2) if backward else strips * -(-width // columns)))
         haloed_stride, plane_stride = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)
@@ -76,8 +77,10 @@ class Gating:
             buffers |= {
                 "grad_source": buffers["source"],
                 "grad_products": buffers["products"],
-                "grad_sides": 2 * haloed_stride + 3 * (columns + LANES),
+                "grad_sides": 4 * haloed_stride,
             }
+        else:
+            buffers |= {"side": plane_stride, "carried": 2 * len(self.expand) * columns}
         return Job(
             workers=workers,
             x=address(self.x),

@@ -9,7 +9,7 @@ and 0 outside: it carries the bias, and leaves the halo beyond the image zero.
 from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, read_record
-from mtsnet_arch.kernels.cpu.depthwise import convolve_backward, multiply_sides
+from mtsnet_arch.kernels.cpu.depthwise import convolve_backward, convolve_side
 from mtsnet_arch.kernels.cpu.launch import next_task, share
 from mtsnet_arch.kernels.cpu.pairs import pair_planes
 from mtsnet_arch.kernels.cpu.products import add_dots, matmul
@@ -23,7 +23,9 @@ from mtsnet_arch.kernels.cpu.tiles import (
     scatter,
     whole_vectors,
 )
-from mtsnet_arch.kernels.cpu.vectors import LANES, load, ones_in_lanes, store
+from mtsnet_arch.kernels.cpu.vectors import LANES, ones_in_lanes, store
+
+RUN_ROWS = 64  # of a forward task, which walks down the image so that only its first tile needs the upper halo
 
 
 class Job(NamedTuple):
@@ -52,7 +54,9 @@ class Job(NamedTuple):
     expanded: int  # [2][chunk] haloed planes
     products: int  # [chunk] planes
     tile: int  # [channels] planes of y
-    residual: int = 0  # the gate's; the feed-forward always adds its input
+    side: int = 0  # one plane
+    carried: int = 0  # [rows of expand][2 * tile_columns]
+    residual: int = 0
     grad_source: int = 0
     grad_products: int = 0
     grad_sides: int = 0
@@ -76,14 +80,14 @@ def _region(job: Job, strip: int, across: int) -> Region:
 
 
 @inline
-def _with_halo(region: Region) -> Region:
-    return region[0] - 1, region[1] - 1, region[2] + 2, region[3] + 2
+def _with_halo(region: Region, resumes: bool = False) -> Region:
+    done = 2 * resumes  # by the tile above
+    return region[0] - 1 + done, region[1] - 1, region[2] + 2 - done, region[3] + 2
 
 
 @inline
-def _load_source(job: Job, own: int, sample: int, region: Region) -> int:
+def _load_source(job: Job, own: int, sample: int, haloed: Region) -> int:
     """Returns the floats in a haloed plane, in whole vectors."""
-    haloed = _with_halo(region)
     top, left, rows, pitch = haloed
     group_width = job.channels // job.groups
     for group in range(job.groups):
@@ -99,16 +103,6 @@ def _load_source(job: Job, own: int, sample: int, region: Region) -> int:
 @inline
 def _normalise_source(job: Job, own: int, pixels: int) -> None:
     normalise(own + job.source, job.channels, job.haloed_stride, pixels, 0, 0, own + job.inverse_spreads)
-
-
-@inline
-def _copy_interior(job: Job, own: int, rows: int, columns: int) -> None:
-    """The feed-forward's residual, from the cache and not from the image again."""
-    for channel in range(job.channels):
-        source, target = own + job.source + channel * job.haloed_stride + 1, own + job.tile + channel * job.plane_stride
-        for row in range(rows):
-            for at in range(0, columns, LANES):
-                store(target + row * columns + at, load(source + (row + 1) * (columns + 2) + at))
 
 
 @inline
@@ -145,14 +139,21 @@ def _project(job: Job, own: int, area: int, first: int, count: int) -> None:
 
 
 @inline
-def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
+def _forward_side(
+    job: Job, own: int, size: tuple[int, int], plane: int, row: int, output: tuple[int, int, bool], resumes: bool
+) -> None:
+    carry = own + job.carried + 2 * row * job.tile_columns, resumes
+    convolve_side(size, plane, job.depthwise + 9 * row, output, carry, (0, 0))
+
+
+@inline
+def _forward_tile(job: Job, own: int, sample: int, region: Region, resumes: bool) -> None:
     size, tile = (region[2], region[3]), (own + job.tile, job.plane_stride, region[3])
-    pixels = _load_source(job, own, sample, region)
-    if job.project:
-        _copy_interior(job, own, size[0], size[1])
-        _normalise_source(job, own, pixels)
-    elif job.residual:
+    pixels = _load_source(job, own, sample, _with_halo(region, resumes))
+    if job.residual:
         gather(job.channels, _image(job, job.residual, sample, 0), region, tile)
+    if job.project:
+        _normalise_source(job, own, pixels)
     depth = job.channels // job.groups + 1
     for group in range(job.groups if job.per_word == 2 else 0):
         pair_planes(own + job.source + group * depth * job.haloed_stride, depth, job.haloed_stride, pixels)
@@ -166,9 +167,10 @@ def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
             products = own + (job.products if job.project else job.tile + first * job.plane_stride)
             accumulate = job.project == 0 and (head > 0 or job.residual != 0)
             for pair in range(count):
-                planes = left + pair * job.haloed_stride, right + pair * job.haloed_stride
-                weights = job.depthwise + 9 * (left_row + pair), job.depthwise + 9 * (right_row + pair)
-                multiply_sides(size, planes, weights, products + pair * job.plane_stride, accumulate, 0, (0, 0))
+                offset, side = pair * job.haloed_stride, own + job.side
+                product = products + pair * job.plane_stride, side, accumulate
+                _forward_side(job, own, size, left + offset, left_row + pair, (side, 0, False), resumes)
+                _forward_side(job, own, size, right + offset, right_row + pair, product, resumes)
             if job.project:
                 _project(job, own, size[0] * size[1], first, count)
             first += count
@@ -178,15 +180,17 @@ def _forward_tile(job: Job, own: int, sample: int, region: Region) -> None:
 def forward_worker(job_address: int, worker: int) -> None:
     job = read_record(Job, job_address, 0)
     strips, across = -(-job.height // job.tile_rows), -(-job.width // job.tile_columns)
-    # Neighbours share cache lines, so a task is a run of tiles where there are enough to go round.
-    run = min(across, max(1, job.batch * strips * across // (8 * job.workers)))
+    tiles = job.batch * across * strips
+    tasks = -(-job.batch * across * job.height // (RUN_ROWS * job.workers)) * job.workers
     while True:
-        first = next_task(job_address) * run
-        if first >= job.batch * strips * across:
+        task = next_task(job_address)
+        if task >= tasks:
             return
-        for tile in range(first, min(first + run, job.batch * strips * across)):
-            region = _region(job, tile // across % strips, tile % across)
-            _forward_tile(job, worker * job.scratch_stride, tile // (strips * across), region)
+        start, stop = share(tiles, task, tasks)
+        for tile in range(start, stop):
+            sample, strip = tile // (strips * across), tile % strips
+            region = _region(job, strip, tile // strips % across)
+            _forward_tile(job, worker * job.scratch_stride, sample, region, tile > start and strip > 0)
 
 
 @inline
@@ -205,22 +209,23 @@ def _backward_chunk(job: Job, own: int, grads: int, size: tuple[int, int], pixel
     left, right = own + job.expanded, own + job.expanded + count * job.haloed_stride
     _expand(job, own, pixels, count, left_row, left_group, left)
     _expand(job, own, pixels, count, right_row, right_group, right)
-    pitch, area, grad_y = size[1] + 2, size[0] * size[1], (own + job.tile, job.plane_stride)
+    area, grad_y = size[0] * size[1], (own + job.tile, job.plane_stride)
     grad_products = own + (job.grad_products if job.project else job.tile + first * job.plane_stride)
     if job.project:
         project = job.project + first, 1, job.pairs
         matmul((count, area, job.channels), project, grad_y, (grad_products, job.plane_stride), False)
-    margin = whole_vectors(pitch + 1)
-    grad_sides = own + job.grad_sides + margin, own + job.grad_sides + 2 * margin + pixels
+    grad_sides = own + job.grad_sides + LANES, own + job.grad_sides + LANES + 2 * job.haloed_stride
     for pair in range(count):
         planes = left + pair * job.haloed_stride, right + pair * job.haloed_stride
         rows = 9 * (left_row + pair), 9 * (right_row + pair)
         product = own + job.products + pair * job.plane_stride if job.project else 0
         weights = job.depthwise + rows[0], job.depthwise + rows[1]
-        multiply_sides(size, planes, weights, product, False, grad_products + pair * job.plane_stride, grad_sides)
+        grad_product = grad_products + pair * job.plane_stride
+        convolve_side(size, planes[0], weights[0], (product, 0, False), (0, False), (grad_product, grad_sides[1]))
+        convolve_side(size, planes[1], weights[1], (product, product, False), (0, False), (grad_product, grad_sides[0]))
         for side in range(2):
             grad_weights = grads + job.grad_depthwise + rows[side]
-            convolve_backward(pixels, pitch, planes[side], grad_sides[side], weights[side], grad_weights)
+            convolve_backward(size, planes[side], grad_sides[side], weights[side], grad_weights)
     if job.project:
         grad_project = grads + job.grad_project + first, job.pairs
         add_dots((job.channels, count, area), grad_y, (own + job.products, job.plane_stride), grad_project)
@@ -231,12 +236,12 @@ def _backward_chunk(job: Job, own: int, grads: int, size: tuple[int, int], pixel
 
 @inline
 def _backward_tile(job: Job, own: int, grads: int, sample: int, region: Region) -> None:
-    pixels, pitch = _load_source(job, own, sample, region), region[3] + 2
+    pixels, pitch = _load_source(job, own, sample, _with_halo(region)), region[3] + 2
     if job.project:
         _normalise_source(job, own, pixels)
     gather(job.channels, _image(job, job.y, sample, 0), region, (own + job.tile, job.plane_stride, region[3]))
     clear(own + job.grad_source, (job.channels + job.groups) * job.haloed_stride)
-    clear(own + job.grad_sides, 2 * pixels + 3 * whole_vectors(pitch + 1))
+    clear(own + job.grad_sides, 4 * job.haloed_stride)
     for head in range(job.heads):
         first = 0
         while first < job.pairs:

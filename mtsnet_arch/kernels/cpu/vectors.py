@@ -147,12 +147,14 @@ def rsqrt(builder: Any, value: Any) -> Any:
     return builder.fdiv(VECTOR([1.0] * LANES), emit_call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, value))
 
 
-@instruction(types.none(integer, vector))
-def add_lane_sum(builder: Any, address: Any, value: Any) -> None:
-    """Add the sum of the lanes to the one float at `address`."""
-    (sums,) = emit_lane_sums(builder, [value])
-    pointer = emit_pointer(builder, address)
-    builder.store(builder.fadd(builder.load(pointer), builder.extract_element(sums, cgutils.int32_t(0))), pointer)
+@instruction(types.none(integer, *[vector] * 9))
+def add_lane_sums(builder: Any, address: Any, *values: Any) -> None:
+    """Add the sum of each vector's lanes to one of the nine floats at `address`."""
+    sums = emit_lane_sums(builder, list(values))
+    for index in range(len(values)):
+        pointer = builder.gep(emit_pointer(builder, address), [cgutils.intp_t(index)])
+        total = builder.extract_element(sums[index // LANES], cgutils.int32_t(index % LANES))
+        builder.store(builder.fadd(builder.load(pointer), total), pointer)
 
 
 def emit_lane_sums(builder: Any, values: list[Any]) -> list[Any]:
