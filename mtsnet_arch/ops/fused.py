@@ -44,11 +44,13 @@ def _forward(backend: str, operation: str, precision: torch.dtype, tensors: Argu
 
 def _backward(backend: str, operation: str, precision: torch.dtype, grad: Tensor, tensors: Arguments) -> list[Tensor]:
     grads = _kernel(backend, operation).backward(precision, grad, *tensors)
-    return [
-        one.to(tensor.dtype).reshape(tensor.shape).contiguous()
-        for one, tensor in zip(grads, tensors, strict=True)
-        if tensor is not None
-    ]
+    return [_like(one, tensor) for one, tensor in zip(grads, tensors, strict=True) if tensor is not None]
+
+
+def _like(grad: Tensor, tensor: Tensor) -> Tensor:
+    if grad.dtype == tensor.dtype and grad.shape == tensor.shape and grad.is_contiguous():
+        return grad  # autograd adds to this in place, but would copy a view of it
+    return grad.to(tensor.dtype).reshape(tensor.shape).contiguous()
 
 
 def _fake_forward(backend: str, operation: str, precision: torch.dtype, tensors: Any) -> Tensor:

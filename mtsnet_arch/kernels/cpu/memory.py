@@ -37,7 +37,8 @@ def spread_stride(size: int) -> int:
 
 
 def floats(tensor: Tensor) -> Floats:
-    return tensor.detach().to(torch.float32).contiguous().numpy(force=True)
+    # After a kernel has emptied the caches, each call into torch costs many times one into NumPy.
+    return np.ascontiguousarray((tensor if tensor.dtype == torch.float32 else tensor.float()).numpy(force=True))
 
 
 def address(array: Floats | None) -> int:
