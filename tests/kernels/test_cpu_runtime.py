@@ -10,6 +10,7 @@ import torch
 
 from mtsnet_arch import MTSNet
 from mtsnet_arch.kernels.cpu import memory
+from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 
 
 @pytest.fixture
@@ -88,3 +89,11 @@ def test_avx2_code_is_right_and_is_compiled_once(tmp_path):
     assert int(lanes) == 8 and float(error) < 1e-4
     second_run = python(CHECK, NUMBA_DEBUG_CACHE="1", **environment)
     assert "data loaded" in second_run and "saved" not in second_run
+
+
+@pytest.mark.skipif(HAS_BFLOAT16, reason="the other tests run this code natively")
+def test_avx512_and_bfloat16_code_is_right(tmp_path):
+    chosen = "autocast or numba and (tensor_sum or gate or convolve or papers_layer)"
+    arguments = ["-p", "tests.kernels.emulated_avx512", "tests/ops/test_kernels.py", "-q", "-k", chosen]
+    output = python(f"import pytest; exit(pytest.main({arguments}))", NUMBA_CACHE_DIR=str(tmp_path))
+    assert " passed" in output and "skipped" not in output

@@ -200,6 +200,14 @@ def test_convolve(backend, batch, channels, out_channels, height, width, residua
     check_each_precision(backend, "convolve", shapes, seed)
 
 
+def test_the_convolution_keeps_float32s_precision_even_under_autocast():
+    x, weight = torch.rand(1, 56, 40, 40), torch.randn(56, 56, 3, 3)
+    exact = definitions.convolve(x.double(), None, weight.double(), None)
+    with torch.autocast("cpu", torch.bfloat16):
+        error = (ops.convolve(x, None, weight, None) - exact).norm() / exact.norm()
+    assert error < 8 * torch.finfo(torch.float32).eps
+
+
 def layer_shapes(image, heads, mlp_ratio, windows=(8, 16), terms=3):
     """The three operations of one layer. The tensor sum gets one whole window."""
     batch, channels = image[:2]
@@ -234,8 +242,7 @@ def test_images_too_large_for_the_caches(width):
 
 @pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
 def test_autocast_rounds_the_factors_and_not_the_output():
-    shapes = layer_shapes((1, 8, 5, 6), 2, 2) | {"convolve": [(1, 8, 5, 6), None, (4, 8, 3, 3), None]}
-    for operation, arguments in shapes.items():
+    for operation, arguments in layer_shapes((1, 8, 5, 6), 2, 2).items():
         tensors = [None if shape is None else torch.randn(shape) for shape in arguments]
         exact = getattr(ops, operation)(*tensors)
         with torch.autocast("cpu", torch.bfloat16):
