@@ -53,7 +53,7 @@ CASES = {
     "SR-60": Case(partial(MTSNet, 60, [6] * 4, upsampler="pixelshuffledirect", **SWINIR_SIZED), 3, (5, 3), (2, 48, 48)),
     "SR-180": Case(partial(MTSNet, 180, [6] * 6, upsampler="pixelshuffle", **SWINIR_SIZED), 3, (5, 3), (1, 48, 48)),
     "vanilla-MTS": Case(VanillaMTSNet, targets=(5, 3)),
-    "vanilla-CNN": Case(VanillaCNN, targets=(0, 0)),  # it has no fused form, so the ratio shows only noise
+    "vanilla-CNN": Case(VanillaCNN),
     "TensorSum": Case(partial(tensor_sum_classifier, (1, 32, 32)), 1, shape=(128, 32, 32)),
     "TensorSum+": Case(partial(tensor_sum_classifier, (1, 32, 32), plus=True), 1, shape=(128, 32, 32)),
     "CS-12": Case(partial(MTSCSNet, 0.1, 12)),

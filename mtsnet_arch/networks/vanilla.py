@@ -9,7 +9,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.errors import require_choice
 from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.base import Device, require_counts, require_flags
-from mtsnet_arch.layers.convolution import Conv3x3, conv3x3, convolution_macs
+from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs
 from mtsnet_arch.layers.mts import Windows
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
 from mtsnet_arch.networks.bands import in_bands
@@ -95,11 +95,12 @@ class VanillaCNN(_Stack):
         in_chans: int = 3,
         global_residual: bool = True,
         *,
+        backend: str = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         widths = _widths(in_chans, embed_dim, num_layers)
-        layers: list[nn.Module] = [conv3x3(*pair, device=device, dtype=dtype) for pair in widths]
+        layers: list[nn.Module] = [Conv3x3(*pair, backend, device=device, dtype=dtype) for pair in widths]
         super().__init__(layers, in_chans, (1, 1), global_residual)
 
 

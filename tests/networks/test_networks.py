@@ -25,11 +25,9 @@ def test_parameters_and_macs_are_the_papers(blocks):
     assert counts == PAPER[blocks - 1]
 
 
-@pytest.mark.parametrize(
-    "build", [VanillaCNN, lambda: VanillaMTSNet(backend="torch"), lambda: MHG(3, 3, backend="torch")]
-)
+@pytest.mark.parametrize("build", [VanillaCNN, VanillaMTSNet, lambda backend: MHG(3, 3, backend=backend)])
 def test_macs_agree_with_torchs_counter(build):
-    module = build()
+    module = build(backend="torch")
     with FlopCounterMode(display=False) as counter:
         module(torch.rand(1, 3, 40, 70))
     assert module.count_macs(40, 70) == counter.get_total_flops() // 2
