@@ -195,11 +195,8 @@ def _dot_block(builder: Any, rows: Any, columns: Any, vectors: Any, *matrices: A
         for column, right in enumerate(map(read, operands[1])):
             for row, values in enumerate(left):
                 builder.store(emit_fma(builder, values, right, builder.load(sums[row, column])), sums[row, column])
-    totals = emit_lane_sums(builder, [builder.load(total) for total in sums.values()])
     for row in range(DOT_ROWS):
-        vector, lane = divmod(row * DOT_COLUMNS, LANES)
-        four = ir.VectorType(cgutils.int32_t, 4)
-        values = builder.shuffle_vector(totals[vector], totals[vector], four([lane + i for i in range(4)]))
+        values = emit_lane_sums(builder, [builder.load(sums[row, column]) for column in range(DOT_COLUMNS)])
         with builder.if_then(builder.icmp_signed("<", number(row), rows), likely=True):
             target = _step(builder, emit_pointer(builder, c), number(row), c_row)
             with builder.if_else(builder.icmp_signed(">=", columns, number(DOT_COLUMNS)), likely=True) as (whole, edge):

@@ -150,20 +150,30 @@ def rsqrt(builder: Any, value: Any) -> Any:
 @instruction(types.none(integer, *[vector] * 9))
 def add_lane_sums(builder: Any, address: Any, *values: Any) -> None:
     """Add the sum of each vector's lanes to one of the nine floats at `address`."""
-    sums = emit_lane_sums(builder, list(values))
+    sums = [emit_lane_sums(builder, list(values[first : first + 4])) for first in range(0, len(values), 4)]
     for index in range(len(values)):
         pointer = builder.gep(emit_pointer(builder, address), [cgutils.intp_t(index)])
-        total = builder.extract_element(sums[index // LANES], cgutils.int32_t(index % LANES))
+        total = builder.extract_element(sums[index // 4], cgutils.int32_t(index % 4))
         builder.store(builder.fadd(builder.load(pointer), total), pointer)
 
 
-def emit_lane_sums(builder: Any, values: list[Any]) -> list[Any]:
-    """Vectors whose lanes are the sums of these vectors, in order, by a tree of shuffles that they share."""
-    evens, odds = (INDICES(list(range(first, 2 * LANES, 2))) for first in (0, 1))
-    for _ in range(LANES.bit_length() - 1):
-        pairs = zip(values[::2], [*values[1::2], VECTOR(None)], strict=False)
-        values = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds))) for pair in pairs]
-    return values
+def emit_lane_sums(builder: Any, values: list[Any]) -> Any:
+    """Four floats: the sums of up to four vectors. Shuffles stay within groups of four lanes, where they are cheap."""
+
+    def add_shuffled(first: Any, second: Any, *orders: list[int]) -> Any:
+        masks = (ir.VectorType(cgutils.int32_t, len(order))(order) for order in orders)
+        return builder.fadd(*(builder.shuffle_vector(first, second, mask) for mask in masks))
+
+    def interleave(first: Any, second: Any, *low: int) -> Any:
+        order = [group + lane for group in range(0, LANES, 4) for lane in low]
+        return add_shuffled(first, second, order, [lane + 2 for lane in order])
+
+    values = values + [VECTOR(None)] * (4 - len(values))
+    pairs = (interleave(*values[first : first + 2], 0, LANES, 1, LANES + 1) for first in (0, 2))
+    sums = interleave(next(pairs), next(pairs), 0, 1, LANES, LANES + 1)
+    while (half := sums.type.count // 2) >= 4:
+        sums = add_shuffled(sums, sums, list(range(half)), list(range(half, 2 * half)))
+    return sums
 
 
 def _overload_arithmetic(operation: Any, opcode: str) -> None:
