@@ -196,6 +196,9 @@ def matrix(arguments: argparse.Namespace) -> None:
                 continue
             cells = [name, f"{shape[0]} x {shape[2]}x{shape[1]}"]
             for is_training, target in zip((False, True), case.targets, strict=True):
+                if is_tiled and is_training:  # nobody trains on these, and no form of the network would fit
+                    cells += ["", ""]
+                    continue
                 # What does not fit runs at the largest size that does, and is scaled by its pixels.
                 costs = [1.3 * one for one in kept] if is_training else [1, 130 * max(56, case.channels)]
                 shapes = [_fitting(shape, cost, memory) for cost in costs]
@@ -210,7 +213,10 @@ def matrix(arguments: argparse.Namespace) -> None:
                         inference(partial(restore, module) if is_tiled else module, images[0]),
                         inference(plain, images[1]),
                     )
-                times = alternate(dict(zip(("ours", "plain"), runs, strict=True)), arguments.rounds).values()
+                if is_tiled:  # minutes each, so once is enough
+                    times = [alternate({"": runs[0]}, 1, untimed=0)[""], alternate({"": runs[1]}, arguments.rounds)[""]]
+                else:
+                    times = list(alternate({"ours": runs[0], "plain": runs[1]}, arguments.rounds).values())
                 ours, theirs = (t * _windows(shape) / _windows(s) for t, s in zip(times, shapes, strict=True))
                 cells.append(f"{ours:.3f} s" + "*" * (shapes[0] != shape))
                 if not is_training:

@@ -16,15 +16,15 @@ STARTING_FOLDER = Path.cwd()
 QUIET_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
-def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median seconds of each, after one untimed call. They take turns, so that drift hits all alike."""
+def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int, untimed: int = 1) -> dict[str, float]:
+    """Median seconds of each, after the untimed calls. They take turns, so that drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(untimed + rounds):
         for name, run in contenders.items():
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
+    return {name: statistics.median(values[untimed:]) for name, values in times.items()}
 
 
 def saved_bytes(forward: Callable[[], object]) -> int:
