@@ -159,6 +159,8 @@ def tensor_sum_shapes(image, out_channels, windows, terms, norm=True):
 @example(1, (3, 3), [(1, 1, 2), (2, 2, 2)], (17, 18, 32, 32), (2, 3), False, 0)
 @example(2, (10, 7), [(1, 2, 2), (3, 1, 3)], (2, 6, 5, 3), (3, 5), True, 0)
 @example(1, (18, 9), [(1, 1, 1)], (6, 34, 3, 47), (2, 3), False, 0)
+@example(1, (140, 7), [(1, 1, 3)], (4, 4, 4, 4), (1, 1), False, 0)  # products deeper than MOST_DEPTH
+@example(1, (8, 3), [(1, 1, 1)], (400, 2, 2, 2), (1, 1), False, 0)
 def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed):
     size = [unit[axis] * math.lcm(*(scale[axis] for scale in scales)) * repeats[axis] for axis in (0, 1)]
     # With two channels the norm is a step function, which float32 cannot differentiate.

@@ -40,9 +40,8 @@ TO_POINTS, FROM_POINTS, TAPS_TO_POINTS = (
 
 
 def _mixed(matrix: Floats, taps: Floats) -> Floats:
-    """Along the first axis. `@` would start BLAS's threads, and einsum is ten times as slow with more axes."""
-    flat = np.ascontiguousarray(taps).reshape(len(taps), -1)
-    return np.einsum("ij,jk->ik", matrix, flat, order="C").reshape(-1, *taps.shape[1:])
+    """Along the first axis. `@` would start BLAS's threads."""
+    return np.einsum("ij,j...->i...", matrix, np.ascontiguousarray(taps), out=allocate(len(matrix), *taps.shape[1:]))
 
 
 def _job(x: Floats, y: Floats) -> Job:

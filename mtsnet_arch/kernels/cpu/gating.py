@@ -21,8 +21,8 @@ from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
 from mtsnet_arch.kernels.cpu.vectors import LANES
 
 # Larger tiles waste less on their halo, and smaller ones suit the cache.
-FORWARD_TILE, BACKWARD_TILE = (16, 128), (16, 64)
-GATE_CHUNK, FEED_FORWARD_CHUNK = 24, 72  # whole blocks of every product
+FORWARD_TILE, BACKWARD_TILE = (8, 128), (16, 64)
+GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 72
 
 
 class Gating:

@@ -24,11 +24,14 @@ from mtsnet_arch.kernels.cpu.vectors import (
 
 # The sums of one block, and one row of its right operand, fill the registers.
 BLOCK_ROWS, BLOCK_VECTORS = (8, 3) if REGISTERS == 32 else (6, 2)
+MOST_DEPTH = 192  # so that a column of blocks keeps its right operand in the first-level cache
 DOT_ROWS, DOT_COLUMNS = (4, 4) if REGISTERS == 32 else (3, 4)
 DOT_DEPTH = 1024  # a block's rows of this length stay in the first-level cache
 # What `matmul` does with its result; the first two equal False and True. The others feed a product of pairs.
 STORE, ADD, PAIR_ROWS, PAIR_COLUMNS = range(4)
 number = cgutils.intp_t
+Pair = tuple[int, int]
+Triple = tuple[int, int, int]
 
 
 def _step(builder: Any, pointer: Any, count: Any, stride: Any) -> Any:
@@ -113,6 +116,23 @@ def _next_blocks(rows: int) -> tuple[int, int]:
     return (count, BLOCK_ROWS) if count > 0 else (1, rows if rows < BLOCK_ROWS else 4)
 
 
+@inline
+def _all_blocks(shape: Triple, a: Triple, b: Pair, c: Pair, output: int, per_word: int) -> None:
+    rows, columns, depth = shape
+    column = 0
+    while column < columns:
+        left = (columns - column + LANES - 1) // LANES
+        vectors = 2 if left == 4 else min(left, BLOCK_VECTORS)  # a lone vector makes a slow block
+        row = 0
+        while row < rows:
+            count, block_rows = _next_blocks(rows - row)
+            target = c[0] + (row >> (output == PAIR_ROWS)) * c[1] + (column >> (output == PAIR_COLUMNS))
+            matrices = a[0] + row * a[1], a[1], a[2], b[0] + column, b[1], target, c[1], output
+            _blocks(count, block_rows, vectors, per_word, depth, *matrices)
+            row += count * block_rows
+        column += vectors * LANES
+
+
 @routine
 def _matmul(
     rows: int,
@@ -128,43 +148,14 @@ def _matmul(
     output: int,
     per_word: int,
 ) -> None:
-    column = 0
-    while column < columns:
-        left = (columns - column + LANES - 1) // LANES
-        vectors = 2 if left == 4 else min(left, BLOCK_VECTORS)  # a lone vector makes a slow block
-        row = 0
-        while row < rows:
-            count, block_rows = _next_blocks(rows - row)
-            target = c + (row >> (output == PAIR_ROWS)) * c_row + (column >> (output == PAIR_COLUMNS))
-            first = a + row * a_row
-            _blocks(
-                count,
-                block_rows,
-                vectors,
-                per_word,
-                depth,
-                first,
-                a_row,
-                a_step,
-                b + column,
-                b_step,
-                target,
-                c_row,
-                output,
-            )
-            row += count * block_rows
-        column += vectors * LANES
+    while depth:
+        part = depth if output > ADD else min(depth, MOST_DEPTH)  # pairs are rounded, so they cannot be added to
+        _all_blocks((rows, columns, part), (a, a_row, a_step), (b, b_step), (c, c_row), output, per_word)
+        depth, a, b, output = depth - part, a + part * a_step, b + part * b_step, ADD
 
 
 @inline
-def matmul(
-    shape: tuple[int, int, int],
-    a: tuple[int, int, int],
-    b: tuple[int, int],
-    c: tuple[int, int],
-    output: int,
-    per_word: int = 1,
-) -> None:
+def matmul(shape: Triple, a: Triple, b: Pair, c: Pair, output: int, per_word: int = 1) -> None:
     """c = a @ b, for a shape of (rows, columns, depth in words). Columns are rounded up to whole vectors.
 
     Each matrix is its address and its row stride; `a` also has a column stride, so it may be transposed.
@@ -224,6 +215,6 @@ def _add_dots(rows: int, columns: int, depth: int, a: int, a_row: int, b: int, b
 
 
 @inline
-def add_dots(shape: tuple[int, int, int], a: tuple[int, int], b: tuple[int, int], c: tuple[int, int]) -> None:
+def add_dots(shape: Triple, a: Pair, b: Pair, c: Pair) -> None:
     """c += a @ b.T, for a shape of (rows, columns, depth). The depth is a whole number of vectors."""
     _add_dots(shape[0], shape[1], shape[2], a[0], a[1], b[0], b[1], c[0], c[1])
