@@ -127,14 +127,15 @@ def _channels(network: nn.Module) -> int:
 
 
 def pipeline(network: Any) -> Pipeline | None:
-    """None off the CPU, and where a user's module or hook may need the whole image."""
+    """None off the CPU, for a compiled network, and where a user's module or hook may need the whole image."""
     modules = list(network.modules())[1:]
     is_stock = all(
         type(one) in _NEAR_SIGHTED + _LAYERS and not one._forward_hooks and not one._forward_pre_hooks
         for one in modules
     )
     grid = network.size_multiple[0]
-    if not is_stock or any(grid % one.size_multiple[0] for one in modules if isinstance(one, MTS)):
+    is_compiled = getattr(network, "_compiled_call_impl", None) is not None
+    if is_compiled or not is_stock or any(grid % one.size_multiple[0] for one in modules if isinstance(one, MTS)):
         return None
     with suppress(_Unsuited):
         if next(network.parameters()).is_cpu:

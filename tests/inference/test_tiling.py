@@ -30,6 +30,14 @@ def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(name, heigh
             assert span.stop >= min(size, span.keep_stop + context)
 
 
+def test_a_compiled_network_gets_tiles_that_it_can_hold_whole():
+    network = MTSNet()
+    expected = plan_tiles(NETWORKS["not on a CPU"], 3000, 4000)
+    assert plan_tiles(torch.compile(network), 3000, 4000) == expected
+    network.compile()
+    assert plan_tiles(network, 3000, 4000) == expected
+
+
 def test_a_network_with_no_convolution_is_tiled_by_its_width_too():
     plans = (plan_tiles(VanillaMTSNet(last_layer=last, device="meta"), 3000, 4000) for last in ("conv", "mts"))
     assert next(plans) == next(plans)
