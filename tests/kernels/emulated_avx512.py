@@ -9,11 +9,6 @@ from unittest.mock import patch
 from llvmlite import ir
 from numba.core.registry import cpu_target
 
-with patch.object(cpu_target.target_context.codegen(), "magic_tuple", lambda: ("x86_64", "", "+avx512f,+avx512bf16")):
-    from mtsnet_arch.kernels.cpu import vectors
-
-native_call = vectors.emit_call
-
 
 def every(value, lanes=16):
     return ir.VectorType(ir.IntType(32), lanes)([value] * lanes)
@@ -32,9 +27,15 @@ def round_to_even(builder, result, high, low):
     return builder.trunc(builder.lshr(builder.add(bits, bias), shift), result)
 
 
-def emit_call(builder, name, *arguments):
+def pytest_configure():
+    """Not on import, because the ordinary run imports this file too, in its search for doctests."""
+    features = "x86_64", "", "+avx512f,+avx512bf16"
+    with patch.object(cpu_target.target_context.codegen(), "magic_tuple", lambda: features):
+        from mtsnet_arch.kernels.cpu import vectors
     emulated = {"llvm.x86.avx512bf16.dpbf16ps.512": dot_pairs, "llvm.x86.avx512bf16.cvtne2ps2bf16.512": round_to_even}
-    return emulated[name](builder, *arguments) if name in emulated else native_call(builder, name, *arguments)
+    native = vectors.emit_call
 
+    def emit_call(builder, name, *arguments):
+        return emulated[name](builder, *arguments) if name in emulated else native(builder, name, *arguments)
 
-vectors.emit_call = emit_call
+    vectors.emit_call = emit_call
