@@ -96,7 +96,7 @@ def _largest_tile(network: nn.Module, height: int, width: int, self_ensemble: bo
     if self_ensemble:  # it turns rows into columns, and holds more outputs
         side = min(widest, max(side, math.isqrt(area // 2)))
         return side, side
-    columns = min(widest, width, max(area // height, math.isqrt(area * 4 // 3)))
+    columns = min(widest, width, math.isqrt(area * 4 // 3))
     return area // columns, columns
 
 

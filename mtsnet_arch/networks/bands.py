@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mtsnet_arch.kernels.cpu.memory import free_idle
 from mtsnet_arch.layers import MHG, MTS, GatedFeedForward, MTSBlock, NonlinearLayer
 from mtsnet_arch.layers.convolution import Bottleneck, Conv3x3
 from mtsnet_arch.networks.stem import Stem
@@ -103,18 +104,24 @@ class Pipeline:
     """A network's stages, good for one batch."""
 
     def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int) -> None:
-        self.stages, self.least_rows = stages, -(-LEAST_ROWS // grid) * grid
+        self.stages, self.upscale, self.least_rows = stages, upscale, -(-LEAST_ROWS // grid) * grid
         bands = sum(stage.held for stage in stages) + WORKING_BANDS + 2 * (upscale**2 - 1)
         self.widest = 5 * WHOLE_VALUES // (bands * channels * self.least_rows)  # in no more memory than those five
 
-    def __call__(self, x: Tensor) -> Tensor:
-        rows = self.least_rows * max(1, min(self.widest // (len(x) * x.shape[3]), MOST_ROWS // self.least_rows))
-        finished = []
+    def __call__(self, x: Tensor) -> Tensor | None:
+        # Taller bands have fewer seams, which is worth half the memory at most.
+        rows = self.least_rows * max(1, min(self.widest // (2 * len(x) * x.shape[3]), MOST_ROWS // self.least_rows))
+        output, top = None, 0
         for band in chain(x.split(rows, 2), repeat(None, sum(stage.lag for stage in self.stages))):
             for stage in self.stages:
                 band = stage(band)
-            finished += [] if band is None else [band]
-        return torch.cat(finished, 2)
+            if band is not None:
+                if output is None:
+                    output = band.new_empty(*band.shape[:2], x.shape[2] * self.upscale, band.shape[3])
+                output[:, :, top : top + band.shape[2]] = band
+                top += band.shape[2]
+        free_idle()  # the caller's copies of the whole image would come on top of the bands
+        return output
 
 
 def whole_pixels(channels: int, upscale: int) -> int:

@@ -80,6 +80,10 @@ def _release(memory: Floats) -> None:
         _idle.setdefault(memory.size, deque()).append(memory)
 
 
+def free_idle() -> None:
+    _idle.clear()
+
+
 def zeros(*shape: int) -> Floats:
     array = allocate(*shape)
     array.fill(0)
