@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers import MTS, MTSBlock
+from mtsnet_arch.layers import MTSBlock
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect
 from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, bands
 from mtsnet_arch.ops import check_image
@@ -85,9 +85,7 @@ def _pipeline(network: nn.Module) -> bands.Pipeline | None:
 
 def _largest_tile(network: nn.Module, height: int, width: int, self_ensemble: bool) -> Size:
     upscale, least = getattr(network, "upscale", 1), 4 * margin(network)
-    channels = (conv.in_channels // conv.groups for conv in network.modules() if isinstance(conv, nn.Conv2d))
-    widths = [layer.out_channels for layer in network.modules() if isinstance(layer, MTS)]
-    side = max(math.isqrt(bands.whole_pixels(max(widths or channels, default=1), upscale)), least)
+    side = max(math.isqrt(bands.whole_pixels(network)), least)
     if height * width <= side**2:
         return height, width
     if (pipeline := _pipeline(network)) is None:

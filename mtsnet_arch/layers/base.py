@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.ops.backends import BACKENDS
@@ -31,6 +31,11 @@ def set_backend(module: AnyModule, backend: str) -> AnyModule:
         if isinstance(layer, FusedLayer):
             layer.backend = backend
     return module
+
+
+def as_residual(x: Tensor, weight: Tensor) -> Tensor:
+    """Under autocast the residual stream stays as precise as the weights, or small branches would vanish."""
+    return x.to(torch.promote_types(x.dtype, weight.dtype))
 
 
 def require_counts(minimum: int = 1, **settings: Any) -> None:

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers.base import Device, require_counts, require_flags, require_list
+from mtsnet_arch.layers.base import Device, as_residual, require_counts, require_flags, require_list
 from mtsnet_arch.layers.convolution import convolution_macs, residual_convolution
 from mtsnet_arch.layers.feed_forward import GatedFeedForward
 from mtsnet_arch.layers.gate import MHG
@@ -61,8 +61,7 @@ class NonlinearLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         ops.check_image(x, self.mts.in_channels)
-        # Under autocast the residual stream stays as precise as the weights, or small branches would vanish.
-        y = pad_reflect(x.to(torch.promote_types(x.dtype, self.scale.dtype)), self.size_multiple)
+        y = pad_reflect(as_residual(x, self.scale), self.size_multiple)
         return crop(self.across_windows(self.within_windows(y), y), x.shape[2], x.shape[3])
 
     def within_windows(self, x: Tensor) -> Tensor:
@@ -128,14 +127,14 @@ class MTSBlock(nn.Module):
             NonlinearLayer(channels, schedule[min(index, len(schedule) - 1)], *shared, backend=backend, **factory)
             for index in range(depth)
         ]
-        self.layers = nn.ModuleList(layers)
+        self.layers: Any = nn.ModuleList(layers)
         self.conv = residual_convolution(channels, resi_connection, backend, **factory)
         self.channels, self.use_checkpoint = channels, use_checkpoint
         self.size_multiple = common_multiple(layer.size_multiple for layer in layers)
 
     def forward(self, x: Tensor) -> Tensor:
         ops.check_image(x, self.channels)
-        y = padded = pad_reflect(x, self.size_multiple)
+        y = padded = pad_reflect(as_residual(x, self.layers[0].scale), self.size_multiple)
         for layer in self.layers:
             recompute = self.use_checkpoint and torch.is_grad_enabled()
             y = checkpoint(layer, y, use_reentrant=False, preserve_rng_state=False) if recompute else layer(y)

@@ -7,14 +7,13 @@ only when the next has arrived.
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mtsnet_arch.kernels.cpu.memory import free_idle
+from mtsnet_arch.kernels.cpu.memory import free_idle, round_up
 from mtsnet_arch.layers import MHG, MTS, GatedFeedForward, MTSBlock, NonlinearLayer
 from mtsnet_arch.layers.convolution import Bottleneck, Conv3x3
 from mtsnet_arch.networks.stem import Stem
@@ -79,11 +78,10 @@ Stage = Local | Residual
 
 
 class _Unsuited(Exception):
-    pass
+    """The network may need the whole image."""
 
 
 def _stage(part: Any) -> Stage:
-    """A part is a module, a function of each pixel, or (parts, merge) for merge(parts(x), x)."""
     if isinstance(part, tuple):
         return Residual([_stage(inner) for inner in part[0]], _convolutions(part[1]))
     if isinstance(part, MTSBlock):
@@ -104,11 +102,11 @@ class Pipeline:
     """A network's stages, good for one batch."""
 
     def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int) -> None:
-        self.stages, self.upscale, self.least_rows = stages, upscale, -(-LEAST_ROWS // grid) * grid
+        self.stages, self.upscale, self.least_rows = stages, upscale, round_up(LEAST_ROWS, grid)
         bands = sum(stage.held for stage in stages) + WORKING_BANDS + 2 * (upscale**2 - 1)
         self.widest = 5 * WHOLE_VALUES // (bands * channels * self.least_rows)  # in no more memory than those five
 
-    def __call__(self, x: Tensor) -> Tensor | None:
+    def __call__(self, x: Tensor) -> Any:
         # Taller bands have fewer seams, which is worth half the memory at most.
         rows = self.least_rows * max(1, min(self.widest // (2 * len(x) * x.shape[3]), MOST_ROWS // self.least_rows))
         output, top = None, 0
@@ -124,37 +122,46 @@ class Pipeline:
         return output
 
 
-def whole_pixels(channels: int, upscale: int) -> int:
+def whole_pixels(network: nn.Module) -> int:
     """The most pixels to compute at once. An upsampler's features count too."""
-    return WHOLE_VALUES // (channels * max(1, upscale**2 // 2))
+    return WHOLE_VALUES // (_channels(network) * max(1, getattr(network, "upscale", 1) ** 2 // 2))
 
 
 def _channels(network: nn.Module) -> int:
-    return next(module.out_channels for module in network.modules() if isinstance(module, MTS))
+    """The width of any network: that of its MTS layers or, if it has none, of its convolutions."""
+    widths = [layer.out_channels for layer in network.modules() if isinstance(layer, MTS)]
+    channels = (conv.in_channels // conv.groups for conv in network.modules() if isinstance(conv, nn.Conv2d))
+    return max(widths or channels, default=1)
+
+
+def _stages(network: Any) -> list[Stage]:
+    if getattr(network, "_compiled_call_impl", None) is not None or not next(network.parameters()).is_cpu:
+        raise _Unsuited
+    for one in list(network.modules())[1:]:
+        is_changed = type(one) not in _NEAR_SIGHTED + _LAYERS or one._forward_hooks or one._forward_pre_hooks
+        if is_changed or (isinstance(one, MTS) and network.size_multiple[0] % one.size_multiple[0]):
+            raise _Unsuited
+    blocks: Any = getattr(network, "blocks", None)
+    return [_stage(inner) for part in network.parts() for inner in (part if part is blocks else [part])]
 
 
 def pipeline(network: Any) -> Pipeline | None:
     """None off the CPU, for a compiled network, and where a user's module or hook may need the whole image."""
-    modules = list(network.modules())[1:]
-    is_stock = all(
-        type(one) in _NEAR_SIGHTED + _LAYERS and not one._forward_hooks and not one._forward_pre_hooks
-        for one in modules
-    )
-    grid = network.size_multiple[0]
-    is_compiled = getattr(network, "_compiled_call_impl", None) is not None
-    if is_compiled or not is_stock or any(grid % one.size_multiple[0] for one in modules if isinstance(one, MTS)):
+    try:
+        return Pipeline(_stages(network), _channels(network), network.size_multiple[0], network.upscale)
+    except _Unsuited:
         return None
-    with suppress(_Unsuited):
-        if next(network.parameters()).is_cpu:
-            return Pipeline([_stage(part) for part in network.parts()], _channels(network), grid, network.upscale)
-    return None
 
 
-def in_bands(network: Any, x: Tensor) -> Tensor | None:
-    """The output of `network.parts()` for whole windows, or None where it is better computed at once."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or is_being_transformed():
-        return None
-    if x.shape[2] <= LEAST_ROWS or x[:, 0].numel() <= whole_pixels(_channels(network), network.upscale):
-        return None
-    run = pipeline(network)
-    return None if run is None else run(x)
+def run_parts(network: Any, x: Tensor) -> Tensor:
+    """Run `network.parts()` on whole windows: in bands if the image is large, and otherwise at once.
+
+    A part is a module, a function of each pixel, or (parts, merge) for merge(parts(x), x).
+    """
+    is_plain_inference = not (torch.is_grad_enabled() or torch.compiler.is_compiling() or is_being_transformed())
+    is_large = is_plain_inference and x.is_cpu and x.shape[2] > LEAST_ROWS and x[:, 0].numel() > whole_pixels(network)
+    if is_large and (run := pipeline(network)) is not None:
+        return run(x)
+    for part in network.parts():
+        x = part[1](part[0](x), x) if isinstance(part, tuple) else part(x)
+    return x

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers import MTSBlock
-from mtsnet_arch.layers.base import Device, count_list, require_counts, require_positive
+from mtsnet_arch.layers.base import Device, as_residual, count_list, require_counts, require_positive
 from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs
 from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs, residual_convolution
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
-from mtsnet_arch.networks.bands import in_bands
+from mtsnet_arch.networks.bands import run_parts
 from mtsnet_arch.networks.stem import Stem
 from mtsnet_arch.networks.swinir_keys import drop_swinir_keys
 from mtsnet_arch.networks.upsamplers import build_upsampler
@@ -117,22 +117,14 @@ class MTSNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)
-        output = self._detail((pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
+        output = run_parts(self, (pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
         output = crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale).to(image.dtype)
         output = output / self.img_range
         return (image if self.after_blocks is None else self.mean) + output
 
-    def _detail(self, centred: Tensor) -> Tensor:
-        if (output := in_bands(self, centred)) is not None:
-            return output
-        shallow = self.stem(centred)
-        deep = self.blocks(shallow)
-        return self.head(deep if self.after_blocks is None else self.after_blocks(deep, shallow))
-
     def parts(self) -> list[Any]:
-        """The same steps, for running in bands."""
-        body = list(self.blocks) if self.after_blocks is None else [(self.blocks, self.after_blocks)]
-        return [self.stem, lambda x: x.to(torch.promote_types(x.dtype, self.mean.dtype)), *body, self.head]
+        body = self.blocks if self.after_blocks is None else (self.blocks, self.after_blocks)
+        return [self.stem, lambda x: as_residual(x, self.mean), body, self.head]
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image, as the equations have them, padding included."""

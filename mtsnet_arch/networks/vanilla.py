@@ -12,7 +12,7 @@ from mtsnet_arch.layers.base import Device, require_counts, require_flags
 from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs
 from mtsnet_arch.layers.mts import Windows
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
-from mtsnet_arch.networks.bands import in_bands
+from mtsnet_arch.networks.bands import run_parts
 
 
 class _Stack(nn.Module):
@@ -28,13 +28,8 @@ class _Stack(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)
-        output = self._detail(pad_reflect(image, self.size_multiple))
+        output = run_parts(self, pad_reflect(image, self.size_multiple))
         return image * self.global_residual + crop(output, image.shape[2], image.shape[3])
-
-    def _detail(self, x: Tensor) -> Tensor:
-        for part in self.parts():
-            x = part(x)
-        return x
 
     def parts(self) -> list[Any]:
         return [part for layer in self.layers for part in (torch.relu_, layer)][1:]
@@ -79,10 +74,6 @@ class VanillaMTSNet(_Stack):
         hidden = [mts(*pair) for pair in widths[:-1]]
         last = Conv3x3(*widths[-1], backend, **factory) if last_layer == "conv" else mts(*widths[-1])
         super().__init__([*hidden, last], in_chans, hidden[0].size_multiple, global_residual)
-
-    def _detail(self, x: Tensor) -> Tensor:
-        output = in_bands(self, x)
-        return super()._detail(x) if output is None else output
 
 
 class VanillaCNN(_Stack):

@@ -119,3 +119,14 @@ def test_swinir_keys_and_wasted_padding_are_logged_once(caplog, monkeypatch):
         MTSNet(8, [1], img_size=48, window_size=8)
     assert caplog.text.count("no effect on MTSNet: img_size, window_size") == 1
     assert caplog.text.count("wastes 44% of the work. Set gt_size to 64 times") == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"upscale": 2, "upsampler": "pixelshuffledirect"}])
+def test_the_residual_stream_stays_in_float32_under_autocast(settings):
+    network, dtypes = MTSNet(4, [1, 1], backend="torch", **settings), []
+    for module in (*network.blocks, network.after_blocks or network.blocks):
+        module.register_forward_hook(lambda _, inputs, output: dtypes.append(output.dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        network(torch.rand(1, 3, 8, 8))
+        network.blocks[0](torch.rand(1, 4, 8, 8).bfloat16())
+    assert dtypes == [torch.float32] * 4
