@@ -29,4 +29,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f'{error.name} is not installed. In the checkout, run: pip install ".[{extra}]"') from error
+        cure = f'scripts/setup.sh {extra}; or, in an environment of your own, pip install ".[{extra}]"'
+        raise InputError(f"{error.name} is not installed. In the checkout, run {cure}") from error
