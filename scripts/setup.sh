@@ -23,6 +23,8 @@ echo "Installing into $PWD/.venv; the first time takes a few minutes."
 # Built in isolation, BasicSR would download a second torch.
 pip install --upgrade pip wheel "setuptools>=77,<81" cython
 pip install --use-pep517 --no-build-isolation --editable ".${extras:+[$extras]}"
+# Uninstalling a plain copy leaves its compiled kernels, in a folder that would hide the editable install.
+rm -rf .venv/lib/python*/site-packages/mtsnet_arch
 # BasicSR brings an OpenCV that needs libGL, which cluster nodes often lack. The two builds share their files.
 pip uninstall --yes opencv-python
 pip install --force-reinstall --no-deps opencv-python-headless
