@@ -191,12 +191,10 @@ def matrix(arguments: argparse.Namespace) -> None:
         probe = torch.rand(1, case.channels, *(case.shape or (1, 128, 128))[1:])
         kept = [saved_bytes(partial(forward, probe)) / probe[0, 0].numel() for forward in (module, plain)]
         for shape in [case.shape] if case.shape else [SIZES[size] for size in arguments.sizes]:
-            is_tiled = math.prod(shape) > 2**20
-            if is_tiled and not hasattr(module, "in_chans"):
-                continue
+            is_huge = math.prod(shape) > 2**20
             cells = [name, f"{shape[0]} x {shape[2]}x{shape[1]}"]
             for is_training, target in zip((False, True), case.targets, strict=True):
-                if is_tiled and is_training:  # nobody trains on these, and no form of the network would fit
+                if is_huge and is_training:  # nobody trains on these, and no form of the network would fit
                     cells += ["", ""]
                     continue
                 # What does not fit runs at the largest size that does, and is scaled by its pixels.
@@ -210,10 +208,12 @@ def matrix(arguments: argparse.Namespace) -> None:
                     )
                 else:
                     runs = (
-                        inference(partial(restore, module) if is_tiled else module, images[0]),
+                        inference(
+                            partial(restore, module) if is_huge and hasattr(module, "in_chans") else module, images[0]
+                        ),
                         inference(plain, images[1]),
                     )
-                if is_tiled:  # minutes each, so once is enough
+                if is_huge:  # minutes each, so once is enough
                     times = [alternate({"": runs[0]}, 1, untimed=0)[""], alternate({"": runs[1]}, arguments.rounds)[""]]
                 else:
                     times = list(alternate({"ours": runs[0], "plain": runs[1]}, arguments.rounds).values())
