@@ -26,7 +26,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # the most that one block may have
-HEADS = {48: 4, 56: 4, 60: 6, 90: 6, 180: 6, 256: 4}  # 256 is the widest that the kernels cover
+HEADS = {48: 4, 56: 4, 60: 6, 64: 4, 90: 6, 180: 6, 256: 4}  # 256 is the widest that the kernels cover
 PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "tf32": torch.float32, "float32": torch.float32}
 WINDOWS = (8, 16, 32, 64)
 
@@ -79,7 +79,8 @@ def unusual_calls(precision: torch.dtype) -> Iterator[Call]:
     """The tiles that those networks do not choose: narrow, ungrouped, unaligned, oblong and resizing."""
     yield from gating_calls(empty(1, 8, 1, 1), 1, 1, precision)
     yield from gating_calls(empty(1, 24, 35, 51), 2, 1, precision)
-    yield next(gating_calls(empty(1, 256, 35, 51), 2, 1, precision))
+    for width, heads in ((256, 2), (256, 8), (63, 8), (31, 8)):
+        yield next(gating_calls(empty(1, width, 35, 51), heads, 1, precision))
     for down, across in (((60, 21), (20, 7)), ((4, 8), (32, 64))):
         factors = [empty(2, *down), empty(2, *across), empty(2, 3, 24)]
         yield "tensor_sum", [empty(1, 3, 3 * down[0], 3 * across[0]), None, None, *factors]

@@ -127,8 +127,9 @@ def test_shapes_not_covered_run_the_definition(kernel_calls):
     assert not kernel_calls
     assert "windows of up to 64" in choose_backend("triton", "tensor_sum", (x, None, None, *layer.scales()[0])).reason
     for shape, reason in [((1, 257, 1, 1), "256 channels"), ((1, 1, 2**16, 2**15), "pixels")]:
-        choice = choose_backend("triton", "multi_head_gate", [x[:, :, :1, :1].expand(shape)])
+        choice = choose_backend("triton", "multi_head_gate", [x[:, :, :1, :1].expand(shape), None, x[0, 0, :2, :1]])
         assert choice.backend == "torch" and reason in choice.reason
+    assert "8 heads" in choose_backend("triton", "multi_head_gate", [x, None, x.new_empty(18, 1)]).reason
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_choice_on_cuda(monkeypatch):
     monkeypatch.setattr(coverage, "INTERPRETED", False)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     with FakeTensorMode():
-        tensors = [torch.empty(1, 56, 8, 8, device="cuda")]
+        tensors = [torch.empty(1, 56, 8, 8, device="cuda"), None, torch.empty(448, 14, device="cuda")]
     choice = choose_backend("auto", "multi_head_gate", tensors)
     assert choice.backend == "torch" and "by name" in choice.reason
     assert choose_backend("triton", "multi_head_gate", tensors).backend == "triton"
@@ -174,7 +175,7 @@ def test_float32_products_obey_the_tf32_settings(request, monkeypatch, convoluti
     x, factor = torch.rand(1, 2, 2, 2, device=DEVICE), torch.rand(1, 2, 2, device=DEVICE)
     ops.tensor_sum(x, None, None, factor, factor, factor, backend="triton")
     ops.multi_head_gate(x, None, x.view(4, 2), x.flatten()[:4], x.new_ones(4, 3, 3), backend="triton")
-    assert (modes["gate_forward"], modes["sum_scales"]) == (convolutions, products)
+    assert (modes["gate_forward"], modes["spatial_products"]) == (convolutions, products)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Offsets past 2^31, shown on a CPU: tensors are sparse files, and only a launch's last programs run."""
+"""Offsets past 2^31, shown on a CPU: tensors are sparse files, and only a launch's last programs run.
+
+The tensor sum is not here, because it cuts its input into far smaller pieces.
+"""
 
 import itertools
 import math
@@ -18,7 +21,6 @@ TOLERANCE = 2 * torch.finfo(torch.float16).eps
 WEIGHTS = {
     "multi_head_gate": [None, (2 * CHANNELS, CHANNELS), (2 * CHANNELS,), (2 * CHANNELS, 3, 3)],
     "gated_feed_forward": [(8, CHANNELS), (8,), (8, 3, 3), (CHANNELS, 4)],
-    "tensor_sum": [(CHANNELS,), (CHANNELS,), (1, 8, 8), (1, 8, 8), (1, CHANNELS, CHANNELS)],
 }
 
 
@@ -73,9 +75,8 @@ def test_the_end_of_a_huge_tensor(monkeypatch, sparse, last_programs_only, opera
     monkeypatch.setattr(torch, "empty", sparse)
     output = getattr(ops, operation)(x.requires_grad_(), *weights, backend="triton")
     assert_close(end(output, 16), end(expected, 16))
-    if operation != "tensor_sum":  # whose backward pass has a library product over the whole tensor
-        (grad_x,), (wanted,) = torch.autograd.grad(output, x, grad), torch.autograd.grad(expected, exact, end(grad))
-        assert_close(end(grad_x, 16), end(wanted, 16))
+    (grad_x,), (wanted,) = torch.autograd.grad(output, x, grad), torch.autograd.grad(expected, exact, end(grad))
+    assert_close(end(grad_x, 16), end(wanted, 16))
 
 
 @pytest.mark.parametrize("axis", range(4))

@@ -25,8 +25,8 @@ def test_the_papers_width_compiles_for_sm_90(tmp_path):
     process, rows = run("scripts/compile_triton.py", tmp_path, *arguments)
     assert process.returncode == 0
     assert all(row["fits"] and row["registers"] > 0 and row["spilled"] == 0 for row in rows)
-    forward = {"gate_forward", "feed_forward", "sum_scales"}
-    assert {row["kernel"] for row in rows} >= forward | {"sides_backward", "input_backward", "spatial_backward"}
+    forward = {"gate_forward", "spatial_products"}
+    assert {row["kernel"] for row in rows} >= forward | {"sides_backward", "input_backward", "sum_diagonal_blocks"}
 
 
 def test_the_benchmark_needs_only_torch_and_triton(tmp_path, shared):

@@ -228,7 +228,9 @@ def test_the_papers_layer_in_every_dtype(backend, dtype):
 
 
 @both_families
-@pytest.mark.parametrize(("width", "heads", "mlp_ratio"), [(48, 4, 2.2), (60, 6, 2), (90, 6, 2.2), (180, 6, 2)])
+@pytest.mark.parametrize(
+    ("width", "heads", "mlp_ratio"), [(48, 4, 2.2), (60, 6, 2), (64, 4, 2), (90, 6, 2.2), (180, 6, 2)]
+)
 def test_other_widths(backend, width, heads, mlp_ratio):
     for operation, shapes in layer_shapes((1, width, 4, 7), heads, mlp_ratio, windows=(16,), terms=1).items():
         check(backend, operation, shapes, 0, torch.float16, spread=0.25)
@@ -282,6 +284,21 @@ def test_triton_sums_gradients_over_runs_of_images(monkeypatch):
     monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.WORKSPACE_BYTES", 1)
     for operation, shapes in layer_shapes((3, 4, 5, 6), 1, 2, windows=(4,), terms=2).items():
         check("triton", operation, shapes, 0)
+
+
+@NEEDS_TRITON
+@pytest.mark.parametrize("channels", [(1, 3), (3, 1), (2, 2)])  # the narrower side takes the spatial products
+def test_triton_cuts_a_large_image_between_windows(monkeypatch, channels):
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.WORKSPACE_BYTES", 1)
+    factors = [(1, 2, 3), (1, 4, 2), (1, *channels), (2, 4, 6), (2, 2, 1), (2, *channels)]
+    check("triton", "tensor_sum", [(2, channels[0], 8, 4), None, None, *factors], 0)
+
+
+@NEEDS_TRITON
+def test_triton_joins_strips_of_rows_and_columns(monkeypatch):
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.FEWEST_STEPS", 2)
+    check("triton", "multi_head_gate", gate_shapes((1, 3, 3, 35), 3, 3), 0)
+    check("triton", "gated_feed_forward", feed_forward_shapes((1, 3, 5, 35), 4), 0, torch.float16, spread=0.5)
 
 
 @NEEDS_TRITON

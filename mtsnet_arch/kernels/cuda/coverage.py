@@ -10,6 +10,7 @@ HAS_TRITON = find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 MAX_CHANNELS = 256  # a norm holds all of a pixel's channels in registers
+MAX_HEADS = 8  # the gate gives each head a warp
 MAX_WINDOW = 64  # the backward pass holds a window and its factors on the chip
 MAX_PIXELS = 2**30  # offsets have 64 bits, but a pixel's number within its image has 32
 
@@ -33,6 +34,8 @@ def uncovered(operation: str, tensors: Any) -> str | None:
         return "on GPUs the 3x3 convolution is left to the library"
     _, channels, height, width = tensors[0].shape
     pixels = height * width
+    if channels > MAX_CHANNELS:
+        return f"the Triton kernels cover up to {MAX_CHANNELS} channels"
     if operation == "tensor_sum":
         for first in range(3, len(tensors), 3):
             for factor in tensors[first : first + 2]:
@@ -40,8 +43,8 @@ def uncovered(operation: str, tensors: Any) -> str | None:
                     return f"the Triton kernels cover windows of up to {MAX_WINDOW}"
         down, across = tensors[3].shape, tensors[4].shape
         pixels = max(pixels, height // down[1] * down[2] * (width // across[1] * across[2]))
-    if channels > MAX_CHANNELS:
-        return f"the Triton kernels cover up to {MAX_CHANNELS} channels"
+    if operation == "multi_head_gate" and tensors[2].shape[0] > 2 * MAX_HEADS * channels:
+        return f"the Triton kernels cover up to {MAX_HEADS} heads"
     if pixels > MAX_PIXELS:
         return f"the Triton kernels cover up to {MAX_PIXELS} pixels in one image"
     return None

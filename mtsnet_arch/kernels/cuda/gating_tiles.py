@@ -1,136 +1,180 @@
-"""Kernels of the gate and the feed-forward. `gating` describes the tensors."""
+"""The kernels that compute both sides of the product. `gating` describes the tensors.
+
+A program walks down a strip of columns. Triton cannot shift a tile that is held in registers, so each row is
+expanded three times, once for each shift along it. The taps then add it to three output rows, two of which wait
+in registers. Tiles are [unit, column], or [head, unit, column]: a thread then needs the taps of very few units.
+"""
 
 import triton
 import triton.language as tl
 
-from mtsnet_arch.kernels.cuda.gating_weights import parameter_rows
-from mtsnet_arch.kernels.cuda.norm import normalised, through_norm
-from mtsnet_arch.kernels.cuda.tiles import locate, neighbour, planar, product, store
+from mtsnet_arch.kernels.cuda.tiles import product, rounded, store
 
 
 @triton.jit
-def _sides(
-    staged: tl.tensor, folded: tl.tensor, pixel: tl.tensor, first_unit: tl.tensor, height: tl.tensor, width: tl.tensor,
-    STAGED: tl.constexpr, MODE: tl.constexpr, BLOCK_UNITS: tl.constexpr, BLOCK_INNER: tl.constexpr,
+def _find_strip(
+    BLOCKS: tl.constexpr, height: tl.tensor, width: tl.tensor, rows: tl.tensor, BLOCK_COLUMNS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """This program's image as int64, top row, columns, and block of units."""
+    across, down = (width + BLOCK_COLUMNS - 1) // BLOCK_COLUMNS, (height + rows - 1) // rows
+    strip, block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
+    column = strip % across * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)[None, :]
+    return (strip // (across * down)).to(tl.int64), strip // across % down * rows, column, block
+
+
+@triton.jit
+def _start_side(
+    matrix: tl.tensor, taps: tl.tensor, wide: tl.tensor, column: tl.tensor,
+    WIDE: tl.constexpr, STAGED: tl.constexpr, BLOCK_INNER: tl.constexpr,
+) -> tuple[tl.tuple, tl.tuple]:  # fmt: skip
+    """A side's weights, and its two waiting rows. A matrix of more than one step stays in memory."""
+    matrix += wide * STAGED + tl.arange(0, BLOCK_INNER)[None, :]
+    nine: tl.tuple = ()
+    for tap in tl.static_range(9):
+        nine += (tl.load(taps + tap * WIDE + wide),)
+    zeros = tl.full((wide + column).shape, 0.0, tl.float32)
+    return (tl.load(matrix) if STAGED == BLOCK_INNER else matrix, nine), (zeros, zeros)
+
+
+@triton.jit
+def _expand(
+    matrix: tl.tensor, first: tl.tensor, shifted: tl.tuple, totals: tl.tuple, MODE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    weights = tl.load(matrix + first) if matrix.dtype.is_ptr() else matrix
+    return (
+        product(weights, shifted[0], totals[0], weights.dtype, MODE),
+        product(weights, shifted[1], totals[1], weights.dtype, MODE),
+        product(weights, shifted[2], totals[2], weights.dtype, MODE),
+    )
+
+
+@triton.jit
+def _apply_taps(expanded: tl.tuple, taps: tl.tuple, waiting: tl.tuple) -> tuple[tl.tensor, tl.tuple]:
+    before, centre, after = expanded
+    finished = waiting[0] + before * taps[6] + centre * taps[7] + after * taps[8]
+    middle = waiting[1] + before * taps[3] + centre * taps[4] + after * taps[5]
+    return finished, (middle, before * taps[0] + centre * taps[1] + after * taps[2])
+
+
+@triton.jit
+def _read_row(
+    staged: tl.tensor, weights: tl.tuple, waiting: tl.tuple, row: tl.tensor, column: tl.tensor,
+    height: tl.tensor, width: tl.tensor, STAGED: tl.constexpr, MODE: tl.constexpr, BLOCK_INNER: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tuple]:  # fmt: skip
+    """Both sides of the row above `row`, and the rows that now wait. `staged` points at a group for each head."""
+    staged += (row.to(tl.int64) * width + column) * STAGED + tl.arange(0, BLOCK_INNER)[:, None]
+    end = tl.where((row >= 0) & (row < height), width, -1)
+    zeros = tl.full(waiting[0][0].shape, 0.0, tl.float32)
+    lefts, rights = (zeros, zeros, zeros), (zeros, zeros, zeros)
+    for first in range(0, STAGED, BLOCK_INNER):
+        shifted = (
+            tl.load(staged + (first - STAGED), (column > 0) & (column <= end), 0.0),
+            tl.load(staged + first, column < end, 0.0),
+            tl.load(staged + (first + STAGED), column + 1 < end, 0.0),
+        )
+        lefts = _expand(weights[0][0], first, shifted, lefts, MODE)
+        rights = _expand(weights[1][0], first, shifted, rights, MODE)
+    left, waiting_left = _apply_taps(lefts, weights[0][1], waiting[0])
+    right, waiting_right = _apply_taps(rights, weights[1][1], waiting[1])
+    return left, right, (waiting_left, waiting_right)
+
+
+@triton.jit
+def _planar_row(
+    image: tl.tensor, channel: tl.tensor, row: tl.tensor, column: tl.tensor, top: tl.tensor,
+    height: tl.tensor, width: tl.tensor, CHANNELS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
-    """Both sides, [pixel, unit] each. `staged` points at one group of one image; units count across heads."""
-    folded += (2 * first_unit + tl.arange(0, 2 * BLOCK_UNITS))[None, :] * (9 * STAGED)
-    both = tl.full((pixel.shape[0], 2 * BLOCK_UNITS), 0.0, tl.float32)
-    for first in range(0, 9 * STAGED, BLOCK_INNER):
-        inner = first + tl.arange(0, BLOCK_INNER)
-        source, inside = neighbour(pixel[:, None], (inner // STAGED)[None, :], height, width)
-        values = tl.load(staged + (source * STAGED + (inner % STAGED)[None, :]), inside & (inner < 9 * STAGED), 0.0)
-        weights = tl.load(folded + inner[:, None], inner[:, None] < 9 * STAGED, 0.0)
-        both = product(values, weights, both, values.dtype, MODE)
-    return tl.split(tl.reshape(both, (pixel.shape[0], BLOCK_UNITS, 2)))
+    """Offsets and mask of a row of [B, CHANNELS, H, W]. Rows above `top` are unfinished."""
+    offsets = ((image * CHANNELS + channel) * height * width + column) + row * width
+    return offsets, (channel < CHANNELS) & (column < tl.where((row >= top) & (row < height), width, 0))
 
 
 @triton.jit
+def _projection(
+    project: tl.tensor, channel: tl.tensor, unit: tl.tensor, CHANNELS: tl.constexpr, UNITS: tl.constexpr,
+    DTYPE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    return rounded(tl.load(project + channel * UNITS + unit, (channel < CHANNELS) & (unit < UNITS), 0.0), DTYPE)
+
+
+@triton.jit(do_not_specialize=["height", "rows"])
 def gate_forward(
-    staged: tl.tensor, folded: tl.tensor, residual: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor,
-    HEADS: tl.constexpr, GROUPS: tl.constexpr, UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr, STAGED: tl.constexpr,
-    MODE: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_UNITS: tl.constexpr, BLOCK_INNER: tl.constexpr,
-) -> None:  # fmt: skip
-    pixels = height * width
-    image, pixel = locate(tl.program_id(0), pixels, BLOCK_PIXELS)
-    first = tl.program_id(1) * BLOCK_UNITS
-    total = tl.full((BLOCK_PIXELS, BLOCK_UNITS), 0.0, tl.float32)
-    for head in range(HEADS):
-        group = staged + (image * GROUPS + head // (HEADS // GROUPS)) * pixels * STAGED
-        first_unit = head * PADDED_UNITS + first
-        left, right = _sides(group, folded, pixel, first_unit, height, width, STAGED, MODE, BLOCK_UNITS, BLOCK_INNER)
-        total += left * right
-    offsets, mask = planar(image, pixel, first + tl.arange(0, BLOCK_UNITS), pixels, UNITS)
-    if residual is not None:
-        total += tl.load(residual + offsets, mask, 0.0).to(tl.float32)
-    store(out + offsets, total, mask)
-
-
-@triton.jit
-def feed_forward(
-    staged: tl.tensor, folded: tl.tensor, project: tl.tensor, x: tl.tensor, out: tl.tensor,
-    height: tl.tensor, width: tl.tensor,
-    CHANNELS: tl.constexpr, UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr, STAGED: tl.constexpr,
-    MODE: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_UNITS: tl.constexpr, BLOCK_INNER: tl.constexpr,
-    BLOCK_CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    pixels = height * width
-    image, pixel = locate(tl.program_id(0), pixels, BLOCK_PIXELS)
-    staged += image * pixels * STAGED
-    channel = tl.arange(0, BLOCK_CHANNELS)
-    total = tl.full((BLOCK_PIXELS, BLOCK_CHANNELS), 0.0, tl.float32)
-    for first in range(0, PADDED_UNITS, BLOCK_UNITS):
-        left, right = _sides(staged, folded, pixel, first, height, width, STAGED, MODE, BLOCK_UNITS, BLOCK_INNER)
-        unit = (first + tl.arange(0, BLOCK_UNITS))[:, None]
-        weights = tl.load(project + channel[None, :] * UNITS + unit, (channel < CHANNELS) & (unit < UNITS), 0.0)
-        total = product(left * right, weights, total, staged.dtype.element_ty, MODE)
-    offsets, mask = planar(image, pixel, channel, pixels, CHANNELS)
-    store(out + offsets, total + tl.load(x + offsets, mask, 0.0).to(tl.float32), mask)
-
-
-@triton.jit
-def sides_backward(
-    staged: tl.tensor, folded: tl.tensor, project: tl.tensor, grad: tl.tensor, grad_sides: tl.tensor, gated: tl.tensor,
-    height: tl.tensor, width: tl.tensor,
+    staged: tl.tensor, matrix: tl.tensor, taps: tl.tensor, project: tl.tensor, residual: tl.tensor, out: tl.tensor,
+    height: tl.tensor, width: tl.tensor, rows: tl.tensor,
     CHANNELS: tl.constexpr, HEADS: tl.constexpr, GROUPS: tl.constexpr, UNITS: tl.constexpr,
-    PADDED_UNITS: tl.constexpr, STAGED: tl.constexpr,
-    MODE: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_UNITS: tl.constexpr, BLOCK_INNER: tl.constexpr,
+    PADDED_UNITS: tl.constexpr, STAGED: tl.constexpr, MODE: tl.constexpr,
+    BLOCK_HEADS: tl.constexpr, BLOCK_UNITS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_INNER: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Recompute the sides and store their gradients. With a projection, store their product too."""
-    BLOCKS: tl.constexpr = HEADS * PADDED_UNITS // BLOCK_UNITS
-    GROUP_UNITS: tl.constexpr = HEADS // GROUPS * PADDED_UNITS
-    pixels = height * width
-    image, pixel = locate(tl.program_id(0) // BLOCKS, pixels, BLOCK_PIXELS)
-    first = tl.program_id(0) % BLOCKS * BLOCK_UNITS
-    start = (image * GROUPS + first // GROUP_UNITS) * pixels
+    """The product, summed over heads. Given `project`, one program holds every unit and projects them too."""
+    WIDE: tl.constexpr = 2 * HEADS * PADDED_UNITS
+    BLOCKS: tl.constexpr = (UNITS + BLOCK_UNITS - 1) // BLOCK_UNITS
+    image, top, column, block = _find_strip(BLOCKS, height, width, rows, BLOCK_COLUMNS)
+    unit = block * BLOCK_UNITS + tl.arange(0, BLOCK_UNITS)
+    head = tl.arange(0, BLOCK_HEADS)[:, None, None] if HEADS > 1 else 0
+    wide = head % HEADS * (2 * PADDED_UNITS) + unit[:, None]
+    staged += (image * GROUPS + head % HEADS // (HEADS // GROUPS)) * height * width * STAGED
+    left_weights, left_waiting = _start_side(matrix, taps, wide, column, WIDE, STAGED, BLOCK_INNER)
+    right_weights, right_waiting = _start_side(matrix, taps, wide + PADDED_UNITS, column, WIDE, STAGED, BLOCK_INNER)
+    weights, waiting = (left_weights, right_weights), (left_waiting, right_waiting)
+    channel = (unit if project is None else tl.arange(0, BLOCK_CHANNELS))[:, None]
+    if project is not None:
+        projection = _projection(project, channel, unit[None, :], CHANNELS, UNITS, matrix.dtype.element_ty)
+    for step in tl.range(rows + 2, num_stages=STAGES):
+        row = top + step - 1
+        left, right, waiting = _read_row(
+            staged, weights, waiting, row, column, height, width, STAGED, MODE, BLOCK_INNER
+        )
+        total = left * right
+        if HEADS > 1:
+            total = tl.sum(total if HEADS == BLOCK_HEADS else tl.where(head < HEADS, total, 0.0), 0)
+        if project is not None:
+            total = product(projection, total, None, projection.dtype, MODE)
+        offsets, mask = _planar_row(image, channel, row - 1, column, top, height, width, CHANNELS)
+        if residual is not None:
+            total += tl.load(residual + offsets, mask, 0.0).to(tl.float32)
+        store(out + offsets, total, mask)
+
+
+@triton.jit(do_not_specialize=["height", "rows"])
+def sides_backward(
+    staged: tl.tensor, matrix: tl.tensor, taps: tl.tensor, project: tl.tensor, grad: tl.tensor,
+    grad_sides: tl.tensor, gated: tl.tensor, height: tl.tensor, width: tl.tensor, rows: tl.tensor,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr, STAGED: tl.constexpr,
+    CHANNELS: tl.constexpr, MODE: tl.constexpr,
+    BLOCK_UNITS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_INNER: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:  # fmt: skip
+    """Recompute the sides and store their gradients; and, given `gated`, their product.
+
+    Given `project`, `grad` is that of the projection's output, and otherwise that of the product.
+    """
+    WIDE: tl.constexpr = 2 * HEADS * PADDED_UNITS
+    BLOCKS: tl.constexpr = PADDED_UNITS // BLOCK_UNITS
+    image, top, column, block = _find_strip(HEADS * BLOCKS, height, width, rows, BLOCK_COLUMNS)
+    head, unit = block // BLOCKS, (block % BLOCKS * BLOCK_UNITS + tl.arange(0, BLOCK_UNITS))[:, None]
+    wide, start = head * (2 * PADDED_UNITS) + unit, (image * GROUPS + head // (HEADS // GROUPS)) * height * width
     staged += start * STAGED
-    left, right = _sides(staged, folded, pixel, first, height, width, STAGED, MODE, BLOCK_UNITS, BLOCK_INNER)
-    unit = tl.multiple_of(first % PADDED_UNITS, BLOCK_UNITS) + tl.arange(0, BLOCK_UNITS)
-    position, present = (start + pixel)[:, None], (pixel < pixels)[:, None]
-    if project is None:
-        offsets, mask = planar(image, pixel, unit, pixels, CHANNELS)
-        grad_gated = tl.load(grad + offsets, mask, 0.0).to(tl.float32)
-    else:
-        store(gated + position * PADDED_UNITS + unit[None, :], left * right, present)
-        grad_gated = tl.full((BLOCK_PIXELS, BLOCK_UNITS), 0.0, tl.float32)
-        for first_channel in range(0, CHANNELS, 16):
-            channel = first_channel + tl.arange(0, 16)
-            offsets, mask = planar(image, pixel, channel, pixels, CHANNELS)
-            real = (channel < CHANNELS)[:, None] & (unit < UNITS)[None, :]
-            weights = tl.load(project + channel[:, None] * UNITS + unit[None, :], real, 0.0)
-            grad_gated = product(tl.load(grad + offsets, mask, 0.0), weights, grad_gated, staged.dtype.element_ty, MODE)
-    both = tl.reshape(tl.join(grad_gated * right, grad_gated * left), (BLOCK_PIXELS, 2 * BLOCK_UNITS))
-    wide = 2 * tl.multiple_of(first % GROUP_UNITS, BLOCK_UNITS) + tl.arange(0, 2 * BLOCK_UNITS)
-    store(grad_sides + position * (2 * GROUP_UNITS) + wide[None, :], both, present)
-
-
-@triton.jit
-def input_backward(
-    grad_sides: tl.tensor, taps: tl.tensor, expand: tl.tensor, x: tl.tensor, grad: tl.tensor, grad_x: tl.tensor,
-    height: tl.tensor, width: tl.tensor,
-    GROUPS: tl.constexpr, GROUP_WIDTH: tl.constexpr, GROUP_WIDE: tl.constexpr, UNITS: tl.constexpr,
-    PADDED_UNITS: tl.constexpr,
-    MODE: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_WIDE: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    """Back through both convolutions; and, given `x` and `grad`, through the norm and the residual sum."""
-    pixels = height * width
-    plane, pixel = locate(tl.program_id(0), pixels, BLOCK_PIXELS)  # a plane is one group of one image
-    group = (plane % GROUPS).to(tl.int32)
-    grad_sides += plane * pixels * GROUP_WIDE
-    channel = tl.arange(0, BLOCK_CHANNELS)
-    total = tl.full((BLOCK_PIXELS, BLOCK_CHANNELS), 0.0, tl.float32)
-    for first in range(0, GROUP_WIDE, BLOCK_WIDE):
-        wide = first + tl.arange(0, BLOCK_WIDE)
-        grad_expanded = tl.full((BLOCK_PIXELS, BLOCK_WIDE), 0.0, tl.float32)
-        for tap in tl.range(9, loop_unroll_factor=3):
-            source, inside = neighbour(pixel[:, None], 8 - tap, height, width)
-            values = tl.load(grad_sides + (source * GROUP_WIDE + wide[None, :]), inside, 0.0).to(tl.float32)
-            grad_expanded += values * tl.load(taps + (tap * GROUPS + group) * GROUP_WIDE + wide)[None, :]
-        row, real = parameter_rows(group * GROUP_WIDE + wide[:, None], UNITS, PADDED_UNITS)
-        weights = tl.load(expand + row * GROUP_WIDTH + channel[None, :], real & (channel < GROUP_WIDTH), 0.0)
-        total = product(grad_expanded, weights, total, grad_sides.dtype.element_ty, MODE)
-    offsets, mask = planar(plane, pixel, channel, pixels, GROUP_WIDTH)
-    if x is not None:
-        unit, factor = normalised(tl.load(x + offsets, mask, 0.0).to(tl.float32), mask, GROUP_WIDTH)
-        total = through_norm(total, unit, factor, GROUP_WIDTH) + tl.load(grad + offsets, mask, 0.0).to(tl.float32)
-    store(grad_x + offsets, total, mask)
+    grad_sides += (start + column) * (WIDE // GROUPS) + (head % (HEADS // GROUPS) * (2 * PADDED_UNITS) + unit)
+    left_weights, left_waiting = _start_side(matrix, taps, wide, column, WIDE, STAGED, BLOCK_INNER)
+    right_weights, right_waiting = _start_side(matrix, taps, wide + PADDED_UNITS, column, WIDE, STAGED, BLOCK_INNER)
+    weights, waiting = (left_weights, right_weights), (left_waiting, right_waiting)
+    channel = unit if project is None else tl.arange(0, BLOCK_CHANNELS)[:, None]
+    if project is not None:
+        projection = _projection(project, tl.trans(channel), unit, CHANNELS, UNITS, matrix.dtype.element_ty)
+    for step in tl.range(rows + 2, num_stages=STAGES):
+        row = top + step - 1
+        left, right, waiting = _read_row(
+            staged, weights, waiting, row, column, height, width, STAGED, MODE, BLOCK_INNER
+        )
+        offsets, mask = _planar_row(image, channel, row - 1, column, top, height, width, CHANNELS)
+        grad_gated = tl.load(grad + offsets, mask, 0.0)
+        if project is not None:
+            grad_gated = product(projection, grad_gated, None, projection.dtype, MODE)
+        if gated is not None:
+            offsets, mask = _planar_row(image, unit, row - 1, column, top, height, width, UNITS)
+            store(gated + offsets, left * right, mask)
+        pointers = grad_sides + (row - 1).to(tl.int64) * width * (WIDE // GROUPS)
+        present = (step >= 2) & (row <= height) & (column < width)
+        store(pointers, grad_gated.to(tl.float32) * right, present)
+        store(pointers + PADDED_UNITS, grad_gated.to(tl.float32) * left, present)

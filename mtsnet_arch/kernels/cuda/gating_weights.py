@@ -1,8 +1,7 @@
-"""Folding a 1x1 convolution, its bias and a depthwise 3x3 convolution into one matrix, and back.
+"""Packing the weights of the gate and the feed-forward for their kernels, and unpacking their gradients.
 
-The matrix is [wide channel, tap, staged channel]. Its wide channels are ordered [head, unit, side],
-so that both sides of a product land in one thread, and each head has PADDED_UNITS units.
-The bias is the weight of the staged channel of ones, which is zero outside the image.
+Wide channels are ordered [head, side, unit], with PADDED_UNITS units. The bias is the weight of the staged
+channel of ones, which is zero outside the image.
 """
 
 import triton
@@ -13,9 +12,9 @@ from mtsnet_arch.kernels.cuda.tiles import store
 
 @triton.jit
 def parameter_rows(wide: tl.tensor, UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Where the parameters, ordered [head, side, unit], keep these wide channels; and which are not padding."""
-    head, unit, side = wide // (2 * PADDED_UNITS), wide // 2 % PADDED_UNITS, wide % 2
-    return (head * 2 + side) * UNITS + unit, unit < UNITS
+    """Where the parameters, which have no padding, keep these wide channels; and which are not padding."""
+    unit = wide % PADDED_UNITS
+    return wide // PADDED_UNITS * UNITS + unit, unit < UNITS
 
 
 @triton.jit
@@ -28,19 +27,19 @@ def _expand_with_bias(
 
 
 @triton.jit
-def fold(
-    expand: tl.tensor, bias: tl.tensor, depthwise: tl.tensor, folded: tl.tensor, taps: tl.tensor,
+def pack(
+    expand: tl.tensor, bias: tl.tensor, depthwise: tl.tensor, matrix: tl.tensor, taps: tl.tensor,
     UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr, GROUP_WIDTH: tl.constexpr, STAGED: tl.constexpr,
     BLOCK_WIDE: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Also writes the depthwise weights as `taps`, [tap, wide channel]."""
+    """Write `matrix`, [wide channel, staged channel], and `taps`, [tap, wide channel]."""
     wide, channel = tl.program_id(0) * BLOCK_WIDE + tl.arange(0, BLOCK_WIDE), tl.arange(0, BLOCK_CHANNELS)[None, :]
     row, real = parameter_rows(wide, UNITS, PADDED_UNITS)
     weights = _expand_with_bias(expand, bias, row, real, channel, GROUP_WIDTH)
-    for tap in range(9):
+    store(matrix + wide[:, None] * STAGED + channel, weights, channel < STAGED)
+    for tap in tl.static_range(9):
         factors = tl.load(depthwise + row * 9 + tap, real, 0.0).to(tl.float32)
         tl.store(taps + tap * tl.num_programs(0) * BLOCK_WIDE + wide, factors)
-        store(folded + (wide[:, None] * 9 + tap) * STAGED + channel, weights * factors[:, None], channel < STAGED)
 
 
 @triton.jit
@@ -50,6 +49,7 @@ def unfold_grad(
     UNITS: tl.constexpr, PADDED_UNITS: tl.constexpr, GROUP_WIDTH: tl.constexpr, STAGED: tl.constexpr,
     BLOCK_WIDE: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """`grad_folded`, [wide channel, tap, staged channel], is the gradient of both convolutions taken as one."""
     wide, channel = tl.program_id(0) * BLOCK_WIDE + tl.arange(0, BLOCK_WIDE), tl.arange(0, BLOCK_CHANNELS)[None, :]
     row, real = parameter_rows(wide, UNITS, PADDED_UNITS)
     weights = _expand_with_bias(expand, bias, row, real, channel, GROUP_WIDTH)

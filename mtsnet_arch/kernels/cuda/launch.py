@@ -1,6 +1,6 @@
-"""What every launch shares. Settings follow from shapes alone: no autotuning, and no wait for the device."""
+"""What every launch shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,8 @@ from torch import Tensor
 
 from mtsnet_arch.kernels.cuda.coverage import INTERPRETED
 
-WORKSPACE_BYTES = 2**28
-SUMMING_PROGRAMS = 1024  # several for each multiprocessor, yet few enough that their partial sums stay small
-FEWEST_STEPS = 8  # with fewer, writing a partial sum costs more than computing it
+WORKSPACE_BYTES = 2**30
+FEWEST_STEPS = 8  # with fewer, a program spends more on starting and finishing than on its steps
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **settings: Any) -> None:
@@ -24,22 +23,20 @@ def allocate(like: Tensor, dtype: torch.dtype, *shape: int) -> Tensor:
     return torch.empty(shape, dtype=dtype, device=like.device)
 
 
-def sum_over_images(
-    function: Callable[..., list[Tensor]], workspace_per_image: int, batches: Sequence[Tensor], *others: Tensor
-) -> list[Tensor]:
-    """Sum the results of `function` over runs of images whose workspace fits the limit, or over single images."""
+def runs_of_images(workspace_per_image: int, *batches: Tensor) -> Iterable[Sequence[Tensor]]:
+    """Matching runs of images whose workspace fits the limit, or single images."""
     step = max(1, WORKSPACE_BYTES // workspace_per_image)
-    totals = function(*(batch[:step] for batch in batches), *others)
-    for first in range(step, len(batches[0]), step):
-        parts = function(*(batch[first : first + step] for batch in batches), *others)
-        for total, part in zip(totals, parts, strict=True):
-            total.add_(part)
-    return totals
+    return [batches] if step >= len(batches[0]) else zip(*(batch.split(step) for batch in batches), strict=True)
 
 
-def share_steps(steps: int, other_programs: int) -> tuple[int, Any]:
-    """Split a sum of `steps` steps between programs: how many of them, and the steps of each."""
-    each = min(max(ceil_div(steps * other_programs, SUMMING_PROGRAMS), FEWEST_STEPS), steps)
+def add_up(totals: list[Tensor], parts: list[Tensor]) -> list[Tensor]:
+    """Running sums, which start from an empty list."""
+    return [total.add_(part) for total, part in zip(totals, parts, strict=True)] if totals else parts
+
+
+def share_steps(steps: int, other_programs: int, programs: int, most: int = 2**30) -> tuple[int, Any]:
+    """Split `steps` steps between about `programs` in all: into how many shares, and the steps of each."""
+    each = min(max(ceil_div(steps, max(1, programs // other_programs)), FEWEST_STEPS), steps, most)
     # Triton 3.6's interpreter cannot loop up to a run-time bound.
     return ceil_div(steps, each), tl.constexpr(each) if INTERPRETED else each
 
@@ -48,7 +45,8 @@ def product_mode(precision: torch.dtype, convolution: bool) -> str:
     """How to multiply float32: as the definition would, and torch has one TF32 setting for each kind of product."""
     backends: Any = torch.backends
     library = backends.cudnn.conv if convolution else backends.cuda.matmul
-    return "tf32" if precision == torch.float32 and library.fp32_precision == "tf32" else "ieee"
+    # Three TF32 products give float32's precision, and still run on the tensor cores.
+    return "tf32x3" if precision == torch.float32 and library.fp32_precision != "tf32" else "tf32"
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -5,7 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from mtsnet_arch.kernels.cuda.launch import allocate, block_size, ceil_div, launch, share_steps
+from mtsnet_arch.kernels.cuda import tuning
+from mtsnet_arch.kernels.cuda.launch import allocate, ceil_div, launch, share_steps
 from mtsnet_arch.kernels.cuda.tiles import locate, neighbour, product
 
 
@@ -16,10 +17,9 @@ def sum_outer_products(left: Tensor, right: Tensor, width: int, mode: str, taps:
     """
     batch, groups, pixels, rows = left.shape
     columns = taps * right.shape[3]
-    block_rows, block_columns = min(block_size(rows), 256 // left.itemsize), min(block_size(columns), 64)
-    block_pixels = 128 // left.itemsize
-    blocks = ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
-    shares, steps = share_steps(batch * ceil_div(pixels, block_pixels), blocks * groups)
+    programs, settings = tuning.outer_products(left.dtype, rows, columns)
+    blocks = ceil_div(rows, settings["BLOCK_ROWS"]) * ceil_div(columns, settings["BLOCK_COLUMNS"])
+    shares, steps = share_steps(batch * ceil_div(pixels, settings["BLOCK_PIXELS"]), blocks * groups, programs)
     partial = allocate(left, torch.float32, shares, groups, rows, columns)
     launch(
         _sum_outer_products,
@@ -29,11 +29,7 @@ def sum_outer_products(left: Tensor, right: Tensor, width: int, mode: str, taps:
         CHANNELS=right.shape[3],
         TAPS=taps,
         MODE=mode,
-        BLOCK_ROWS=block_rows,
-        BLOCK_COLUMNS=block_columns,
-        BLOCK_PIXELS=block_pixels,
-        num_warps=8,
-        num_stages=3,
+        **settings,
     )
     return partial.sum(0)
 
