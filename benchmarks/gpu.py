@@ -67,7 +67,7 @@ def run_cases(tiny: bool, names: list[str], deadline: float) -> dict[str, dict[s
 
 def describe(name: str, result: dict[str, Any]) -> str:
     """A case's rows of the table. Ratios are to the Triton kernels' figure."""
-    line = f"{name:40} {result['status']:12}{result.get('exception', '')}"
+    line = f"{name:52} {result['status']:12}{result.get('exception', '')}"
     if "error" in result:
         line += f"error {result['error']:.1e}, limit {result['limit']:.1e}"
     if not result.get("repeats", True):

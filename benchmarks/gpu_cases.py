@@ -5,6 +5,7 @@ import runpy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from measuring import alternate, load_reference, saved_bytes
 from torch import Tensor, nn
 
 import mtsnet_arch
-from mtsnet_arch import MTSNet, set_backend
+from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, set_backend
 
 Figures = dict[str, Any]
 
@@ -30,6 +31,14 @@ OPERATIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "multi_head_gate": lambda layer, x: layer.gate(x, x, layer.scale),
     "gated_feed_forward": lambda layer, x: layer.feed_forward(x),
     "tensor_sum": lambda layer, x: layer.mts.apply_scales(x, layer.mts.scales(), layer.norm_weight, layer.norm_bias),
+}
+
+OTHER_NETWORKS: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
+    "one block, 1280x720": (MTSNet, (1, 3, 720, 1280)),
+    "one block, 64x64": (MTSNet, (1, 3, 64, 64)),
+    "width 180, 32 of 48x48": (partial(MTSNet, 180, [6], 6, 2), (32, 3, 48, 48)),
+    "vanilla, 481x321": (VanillaMTSNet, (4, 3, 321, 481)),
+    "sensing, 256x256": (partial(MTSCSNet, 0.1, init="random"), (4, 3, 256, 256)),
 }
 
 
@@ -121,6 +130,13 @@ def check_huge_tensor(setup: Setup, operation: str) -> Figures:
     return compare(last_results(x), last_results(last), ERROR_LIMITS["bfloat16"])
 
 
+def captured(function: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+    function()  # kernels must compile before the capture
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, function()
+
+
 def check_wrapped(setup: Setup, wrapper: str) -> Figures:
     """A layer's training step under torch.compile, or replayed from a CUDA graph on new data, against a plain one."""
     layer, x = first_layer(setup.network()), setup.images(setup.width, 2, 128)
@@ -134,10 +150,7 @@ def check_wrapped(setup: Setup, wrapper: str) -> Figures:
     if wrapper == "torch.compile":
         results = step(setup.compile(layer, fullgraph=True))
     else:
-        step(layer)  # kernels must compile before the capture
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            results = step(layer)
+        graph, results = captured(partial(step, layer))
         x.uniform_()
         graph.replay()
     return compare(results, step(layer), ERROR_LIMITS["bfloat16"])
@@ -218,16 +231,34 @@ def time_network(setup: Setup, blocks: int, training: bool) -> Figures:
     return race(setup, contenders, training)
 
 
-def race(setup: Setup, contenders: dict[str, Any], training: bool) -> Figures:
-    """Time (forward pass, tensors to differentiate) pairs under bfloat16 autocast, leaving out any that cannot fit."""
+def time_against_definition(setup: Setup, name: str, precision: str, training: bool) -> Figures:
+    """What decides the default: networks and sizes that the kernels were not tuned to."""
+    build, shape = OTHER_NETWORKS[name]
+    image, contenders = torch.rand(shape, device=setup.device), {}
+    for contender, backend in (("triton", "triton"), ("definition", "torch")):
+        network = build(backend=backend, device=setup.device)
+        contenders[contender] = partial(network, image), list(network.parameters())
+    return race(setup, contenders, training, DTYPES[precision])
 
-    def run(forward: Callable[[], Tensor], inputs: list[Tensor]) -> None:
-        with torch.set_grad_enabled(training), setup.autocast():
+
+def race(setup: Setup, contenders: dict[str, Any], training: bool, dtype: torch.dtype = torch.bfloat16) -> Figures:
+    """Time (forward pass, tensors to differentiate) pairs, leaving out any that cannot fit.
+
+    "replayed" is the kernels' run as a CUDA graph, which shows the card's time without Python's.
+    """
+
+    def step(forward: Callable[[], Tensor], inputs: list[Tensor]) -> None:
+        with torch.set_grad_enabled(training), setup.autocast(dtype):
             output = forward()
         if training:
             torch.autograd.grad(output.float().abs().mean(), inputs, allow_unused=True)
+
+    def finish(function: Callable[..., None], *arguments: Any) -> None:
+        function(*arguments)
         if not setup.tiny:
             torch.cuda.synchronize()
+
+    run = partial(finish, step)
 
     runs, peaks, saved, failures = {}, {}, {}, {}
     for name, (forward, inputs) in contenders.items():
@@ -239,13 +270,15 @@ def race(setup: Setup, contenders: dict[str, Any], training: bool) -> Figures:
                 run(forward, inputs)
                 peaks[name] = (torch.cuda.max_memory_allocated() - before) / 1e6
             if training:
-                with setup.autocast():
+                with setup.autocast(dtype):
                     saved[name] = saved_bytes(forward) / 1e6
             runs[name] = partial(run, forward, inputs)
         except RuntimeError as error:  # out of memory, or a baseline that does not compile
             if name == "triton":
                 raise
             failures[name] = repr(error)[:200]
+    if not setup.tiny:
+        runs["replayed"] = partial(finish, captured(partial(step, *contenders["triton"]))[0].replay)
     milliseconds = {name: 1e3 * seconds for name, seconds in alternate(runs, 1 if setup.tiny else 7).items()}
     return {"milliseconds": milliseconds, "peak_megabytes": peaks, "saved_megabytes": saved, "left_out": failures}
 
@@ -273,6 +306,9 @@ def list_cases(setup: Setup) -> dict[str, Callable[[], Figures]]:
         for mode, training in modes.items():
             cases[f"time {name}, {mode}"] = partial(time_operation, setup, name, training)
     if not setup.tiny:
+        for name, precision, mode in product(OTHER_NETWORKS, ("bfloat16", "float32"), modes):
+            timing = partial(time_against_definition, setup, name, precision, modes[mode])
+            cases[f"time {name}, {precision}, {mode}"] = timing
         cases.update({f"2^31 elements, {name}": partial(check_huge_tensor, setup, name) for name in OPERATIONS})
         for width in (180, 90, 60, 48):
             add_checks(width, "bfloat16")
