@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaMTSNet
+from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
 from mtsnet_arch.networks import bands
 
 SMALL = {"window_sizes": [[4, 16], [8]], "stem_window_sizes": [8], "stem_terms": 1, "num_terms": 1}
@@ -18,6 +18,7 @@ NETWORKS = {
     "nearest+conv": lambda: MTSNet(4, [1], upscale=2, upsampler="nearest+conv", resi_connection="3conv", **SMALL),
     "vanilla": lambda: VanillaMTSNet(4, 1),
     "vanilla ending in MTS": lambda: VanillaMTSNet(4, 1, last_layer="mts"),
+    "vanilla CNN": lambda: VanillaCNN(4, 1),
     "sensing": lambda: MTSCSNet(0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1]}),
 }
 
