@@ -1,6 +1,6 @@
 """Offsets past 2^31, shown on a CPU: tensors are sparse files, and only a launch's last programs run.
 
-The tensor sum is not here, because it cuts its input into far smaller pieces.
+Of the tensor sum, only the norm sees a whole tensor; the rest runs on far smaller pieces.
 """
 
 import itertools
@@ -77,6 +77,17 @@ def test_the_end_of_a_huge_tensor(monkeypatch, sparse, last_programs_only, opera
     assert_close(end(output, 16), end(expected, 16))
     (grad_x,), (wanted,) = torch.autograd.grad(output, x, grad), torch.autograd.grad(expected, exact, end(grad))
     assert_close(end(grad_x, 16), end(wanted, 16))
+
+
+@pytest.mark.parametrize(("batch", "height"), [(2**19, 32), (1, 2**24)], ids=["many images", "one tall image"])
+def test_the_tensor_sums_norm_at_the_end_of_a_huge_tensor(monkeypatch, sparse, last_programs_only, batch, height):
+    from mtsnet_arch.kernels.cuda.tensor_sum import _staged
+
+    x, (weight, bias) = sparse((batch, CHANNELS, height, 16)), torch.randn(2, CHANNELS)
+    end = x[-1:, :, -16:].normal_()
+    monkeypatch.setattr(torch, "empty", sparse)
+    wanted = definitions.normalise_channels(end.double()) * weight[:, None, None] + bias[:, None, None]
+    assert_close(_staged(torch.float16, x, weight, bias)[-1:, :, -16:], wanted)
 
 
 @pytest.mark.parametrize("axis", range(4))
