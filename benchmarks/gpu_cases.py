@@ -306,12 +306,12 @@ def list_cases(setup: Setup) -> dict[str, Callable[[], Figures]]:
         for mode, training in modes.items():
             cases[f"time {name}, {mode}"] = partial(time_operation, setup, name, training)
     if not setup.tiny:
-        for name, precision, mode in product(OTHER_NETWORKS, ("bfloat16", "float32"), modes):
-            timing = partial(time_against_definition, setup, name, precision, modes[mode])
-            cases[f"time {name}, {precision}, {mode}"] = timing
         cases.update({f"2^31 elements, {name}": partial(check_huge_tensor, setup, name) for name in OPERATIONS})
         for width in (180, 90, 60, 48):
             add_checks(width, "bfloat16")
+        for name, precision, mode in product(OTHER_NETWORKS, ("bfloat16", "float32"), modes):
+            timing = partial(time_against_definition, setup, name, precision, modes[mode])
+            cases[f"time {name}, {precision}, {mode}"] = timing
     return cases
 
 

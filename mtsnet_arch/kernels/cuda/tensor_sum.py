@@ -26,7 +26,8 @@ def forward(precision: torch.dtype, x: Tensor, norm_weight: Any, norm_bias: Any,
 def backward(
     precision: torch.dtype, grad: Tensor, x: Tensor, norm_weight: Any, norm_bias: Any, *factors: Tensor
 ) -> list[Tensor | None]:
-    staged, grad = _staged(precision, x, norm_weight, norm_bias), grad.to(precision)
+    x, grad = x.contiguous(), grad.to(precision)
+    staged = _staged(precision, x, norm_weight, norm_bias)
     adjoint = LinearMap(precision, factors, transposed=True)
     if adjoint.channels_first:
         grad_x, grad_factors = adjoint.apply(grad), LinearMap(precision, factors).differentiate(staged, grad, None)
@@ -35,7 +36,7 @@ def backward(
         grad_factors = adjoint.differentiate(grad, staged, grad_x)
     if norm_weight is None:
         return [grad_x, None, None, *grad_factors]
-    return [*norm_backward(grad_x, x.contiguous(), norm_weight.contiguous()), *grad_factors]
+    return [*norm_backward(grad_x, x, norm_weight.contiguous()), *grad_factors]
 
 
 def _staged(precision: torch.dtype, x: Tensor, norm_weight: Any, norm_bias: Any) -> Tensor:

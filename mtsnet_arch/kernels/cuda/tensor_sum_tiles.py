@@ -1,7 +1,7 @@
 """Kernels of the tensor sum's spatial products. A factor is applied as a block diagonal, one block to a window.
 
-SCALES holds five numbers for each scale, flat because the interpreter cannot nest tuples: its first term,
-counted over all scales, then its window's height in and out, and its width in and out.
+SCALES holds five numbers for each scale, flat because the interpreter takes no nested tuple as an argument: its
+first term, counted over all scales, then its window's height in and out, and its width in and out.
 """
 
 import triton

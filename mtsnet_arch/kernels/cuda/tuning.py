@@ -40,7 +40,7 @@ def sides(
     """`heads` and `units` are padded counts, and `step` is `inner`. With strips of 32 columns, registers spill."""
     half = precision.itemsize == 2
     if heads > 1 and not backward:
-        stages = max(1, min(3, 512 // (heads * step * precision.itemsize) * 2))
+        stages = min(3, 1024 // (heads * step * precision.itemsize))  # a stage holds every head's inputs
         return 1056, {"BLOCK_UNITS": 16, "BLOCK_COLUMNS": 16, "num_warps": heads, "num_stages": stages}
     block = units if projects and not backward else min(64, units)
     return 528, {"BLOCK_UNITS": block, "BLOCK_COLUMNS": 16, "num_warps": block // 16, "num_stages": 2 + half}
