@@ -2,7 +2,7 @@
 
 import typer
 
-from mtsnet_arch.cli import data, inference, info, sensing, training
+from mtsnet_arch.cli import data, evaluate, export, info, restore, sensing, training
 
 app = typer.Typer(
     help="Train, run and export multiscale tensor summation networks.",
@@ -17,9 +17,9 @@ for command in (training.train, training.test):
     app.command(context_settings=passed_on, add_help_option=False)(command)
 for plain_command in (
     data.prepare,
-    inference.restore,
-    inference.evaluate,
-    inference.export,
+    restore.restore,
+    evaluate.evaluate,
+    export.export,
     sensing.sense,
     sensing.reconstruct,
     info.info,
