@@ -127,6 +127,7 @@ def _csnet(state: State) -> Settings:
         "refiner": {
             name: value for name, value in settings.items() if name not in ("in_chans", "upscale", "upsampler")
         },
+        "num_rounds": 1 + len(_indices(state, "later_refiners")),
         "init": "random",
         **_pick(sensing, "window_sizes", "out_window_sizes", "num_terms"),
     }

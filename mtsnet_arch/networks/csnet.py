@@ -19,6 +19,7 @@ from mtsnet_arch.networks.mtsnet import MTSNet
 # Tried in turn. All divide 256, and larger windows allow finer steps of the ratio.
 DEFAULT_WINDOWS = ((32, 64), (64, 128), (128, 256))
 CLOSE_ENOUGH = 0.97
+MOST_ROUNDS = 64
 
 
 def choose_windows(
@@ -56,6 +57,7 @@ class MTSCSNet(nn.Module):
         init: "dct" starts as a fixed DCT; "random" is the paper's.
         data_consistency: take the closing step, which the paper does not have.
         refiner: further settings of `MTSNet`.
+        num_rounds: how often to refine and close, each time with a refiner of its own. The paper has one round.
 
     Example:
         >>> network = MTSCSNet(ratio=0.1)
@@ -80,17 +82,20 @@ class MTSCSNet(nn.Module):
         init: str = "dct",
         data_consistency: bool = True,
         refiner: Mapping[str, Any] | None = None,
+        num_rounds: int = 1,
         *,
         backend: str = "auto",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        require_counts(in_chans=in_chans, num_terms=num_terms)
+        require_counts(in_chans=in_chans, num_terms=num_terms, num_rounds=num_rounds)
         require_flags(data_consistency=data_consistency)
         require_counts(0, num_blocks=num_blocks)
         require_choice("nonlinearity", nonlinearity, ("mhg", "identity", "relu"))
         require_choice("init", init, ("dct", "random"))
+        if num_rounds > (MOST_ROUNDS if num_blocks else 1):
+            raise InputError(f"num_rounds may be at most {MOST_ROUNDS}, or 1 with no blocks; got {num_rounds}")
         if out_window_sizes is None:
             ratio = 0.1 if ratio is None else ratio
             require_positive(ratio=ratio)
@@ -108,6 +113,9 @@ class MTSCSNet(nn.Module):
         self.gate = MHG(in_chans, num_groups=1, **shared) if nonlinearity == "mhg" else None
         self.back_projection = MTS(in_chans, in_chans, out_window_sizes, num_terms, window_sizes, **shared)
         self.refiner = MTSNet(in_chans=in_chans, **settings, **shared) if num_blocks else None
+        self.later_refiners = nn.ModuleList(
+            MTSNet(in_chans=in_chans, **settings, **shared) for _ in range(num_rounds - 1)
+        )
         self.register_buffer("rectify", torch.tensor(nonlinearity == "relu", device=device))
         self.register_buffer("data_consistency", torch.tensor(data_consistency, device=device))
         self.in_chans = in_chans
@@ -124,9 +132,13 @@ class MTSCSNet(nn.Module):
             self.gate.depthwise[:, 0] = self.gate.depthwise[0] = self.gate.expand[0] = self.gate.bias[0] = 0
             self.gate.depthwise[0, :, :, 4] = self.gate.bias[0, 1] = 1
             self.gate.expand[0, 0].fill_diagonal_(1)
-        if self.refiner is not None:
-            for parameter in self.refiner.head.parameters():
+        for refiner in self.refiners():
+            for parameter in refiner.head.parameters():
                 parameter.zero_()
+
+    def refiners(self) -> list[Any]:
+        """One for each round, or none."""
+        return [] if self.refiner is None else [self.refiner, *self.later_refiners]
 
     def measurement_size(self, height: int, width: int) -> Size:
         return self.sensing.output_size(*padded_size(height, width, self.sensing.size_multiple))
@@ -157,10 +169,11 @@ class MTSCSNet(nn.Module):
         self._check(measurements, size)
         measurements = self._as_weights(measurements)
         image = self._back_project(measurements)
-        if self.refiner is not None:
-            image = self.refiner(image)
-        with _without_autocast(image):
-            image = image + self.data_consistency * self.back_projection(measurements - self.sensing(image))
+        for refiner in self.refiners() or [None]:
+            if refiner is not None:
+                image = refiner(image)
+            with _without_autocast(image):
+                image = image + self.data_consistency * self.back_projection(measurements - self.sensing(image))
         return crop(image, *size)
 
     def forward(self, image: Tensor, noise: float = 0.0) -> Tensor:
@@ -195,9 +208,10 @@ class MTSCSNet(nn.Module):
         round_trip = self.sensing.count_macs(*size) + self.back_projection.count_macs(*measured)
         parts = (
             self.gate.count_macs(*measured) if self.gate else 0,
-            self.refiner.count_macs(*size) if self.refiner else 0,
+            *(refiner.count_macs(*size) for refiner in self.refiners()),
         )
-        return round_trip * (2 if self.data_consistency else 1) + sum(parts)
+        closing_steps = 1 + len(self.later_refiners) if self.data_consistency else 0
+        return round_trip * (1 + closing_steps) + sum(parts)
 
 
 def _without_autocast(tensor: Tensor) -> torch.autocast:

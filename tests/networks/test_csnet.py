@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtsnet_arch import MTSCSNet
+from mtsnet_arch import MTSCSNet, load_network, save_network
 from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.networks.csnet import choose_windows
 from tests.helpers import photo
@@ -79,3 +79,16 @@ def test_measurements_of_another_size_are_refused():
     network = MTSCSNet(num_blocks=0)
     with pytest.raises(ValueError, match="measurements"):
         network.reconstruct(network.sense(torch.rand(1, 3, 64, 64)), (65, 64))
+
+
+def test_every_round_refines_and_then_restores_agreement(tmp_path):
+    network, image = MTSCSNet(0.3, refiner={"embed_dim": 4}, num_rounds=3), torch.rand(1, 3, 64, 64)
+    measurements = network.sense(image)
+    expected = network.proxy(measurements, (64, 64))
+    for refiner in network.refiners():
+        refiner.head.reset_parameters()
+        expected = refiner(expected)
+        expected = expected + network.back_projection(measurements - network.sense(expected))
+    assert len(set(network.refiners())) == 3
+    save_network(network, tmp_path / "rounds.safetensors")
+    torch.testing.assert_close(load_network(tmp_path / "rounds.safetensors")(image), expected)
