@@ -1,6 +1,6 @@
-"""Registers the plugin whenever BasicSR is imported. mtsnet_arch.pth runs `install` as Python starts.
+"""Registers the plugin whenever BasicSR is imported, and supplies BasicSR where none is installed.
 
-This module must stay light, and must never make `import basicsr` fail.
+Python runs `install_at_start` as it starts, so this module must stay light. It never makes an installed BasicSR fail.
 """
 
 from __future__ import annotations
@@ -10,35 +10,59 @@ import sys
 
 TYPE_CHECKING = False  # importing typing would double the cost to every interpreter
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
 OFF_SWITCH = "MTSNET_NO_PLUGIN"
 REMOVED_MODULE = "torchvision.transforms.functional_tensor"
+FETCHED_IF_MISSING = ("basicsr", "cv2") if sys.version_info < (3, 13) else ("basicsr",)  # fetching.py says why
 
 
 class Finder:
-    """Lets the usual finders locate BasicSR, and wraps its loading."""
+    """Lets the usual finders go first, supplies what they do not find, and wraps BasicSR's loading."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "basicsr":
+        if name not in FETCHED_IF_MISSING:
             return None
         specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next((spec for spec in specs if spec is not None), None)
-        if spec is None or spec.origin is None or spec.loader is None:
-            return spec
-        # Forks such as Restormer and NAFNet share the name, but have no registry.
-        if os.path.isfile(os.path.join(os.path.dirname(spec.origin), "utils", "registry.py")):  # noqa: PTH113, PTH118, PTH120
-            execute = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                _guarded(_restore_removed_module)
-                execute(module)
-                _guarded(_register)
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        # A spec with no origin is a bare folder of that name, such as the checkout's launchers.
+        installed = next((spec for spec in specs if spec is not None and spec.origin is not None), None)
+        spec = installed or _fetching_spec(name)
+        if name == "basicsr" and (installed is None or has_registry(installed)):
+            _around_loading(spec, lambda: _guarded(_restore_removed_module), lambda: _guarded(_register))
         return spec
+
+
+def has_registry(spec: ModuleSpec) -> bool:
+    """Forks such as Restormer and NAFNet share BasicSR's name, but have no registry."""
+    from pathlib import Path
+
+    return Path(str(spec.origin)).with_name("utils").joinpath("registry.py").is_file()
+
+
+def _fetching_spec(name: str) -> ModuleSpec:
+    """It fetches when it is loaded, because a program that only looks for a module does not need it yet."""
+    from importlib.util import spec_from_file_location
+
+    from mtsnet_arch import fetching
+
+    spec = spec_from_file_location(name, fetching.package_file(name))
+    assert spec is not None
+    _around_loading(spec, lambda: fetching.fetch(name), lambda: None)
+    return spec
+
+
+def _around_loading(spec: Any, before: Callable[[], None], after: Callable[[], None]) -> None:
+    execute = spec.loader.exec_module
+
+    def exec_module(module: ModuleType) -> None:
+        before()
+        execute(module)
+        after()
+
+    spec.loader.exec_module = exec_module
 
 
 def install() -> None:
@@ -51,7 +75,7 @@ def install_at_start() -> None:
         install()
 
 
-def _guarded(step: Any) -> None:
+def _guarded(step: Callable[[], None]) -> None:
     try:
         step()
     except Exception as error:

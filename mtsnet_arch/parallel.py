@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Future[Result]]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Future[Result]]:
     """Futures in order, at most `workers` ahead of the reader. Executor.map would start, and hold, them all."""
     with ThreadPoolExecutor(workers) as pool:
         started: deque[Future[Result]] = deque()

@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path
 
+from mtsnet_arch.cache import cache_folder
 from mtsnet_arch.errors import InputError, suggest
 
 SHIPPED_FOLDER = Path(__file__).parents[1] / "weights"
@@ -48,7 +49,7 @@ def _fetch(name: str) -> Path:
 
     folder, sha256 = RELEASED[name]
     url = f"{os.environ.get('MTSNET_WEIGHTS_URL', RELEASED_URL)}/{folder}/{name}.pth"
-    cache = os.environ.get("MTSNET_CACHE") or pooch.os_cache("mtsnet")
+    cache = cache_folder()
     logging.getLogger("mtsnet_arch").warning(
         f"{name} is by Yamac and others, under CC BY-NC 4.0: for non-commercial use only."
     )

@@ -4,12 +4,14 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from mtsnet_arch import hook
 from mtsnet_arch.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     from mtsnet_arch.cli.commands import app
 
+    hook.install()  # our own commands need it even where it is switched off for other programs
     logger = logging.getLogger("mtsnet_arch")
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler())

@@ -2,7 +2,7 @@
 
 import typer
 
-from mtsnet_arch.cli import data, evaluate, export, info, restore, sensing, training
+from mtsnet_arch.cli import data, evaluate, export, fetch, info, restore, sensing, training
 
 app = typer.Typer(
     help="Train, run and export multiscale tensor summation networks.",
@@ -23,5 +23,6 @@ for plain_command in (
     sensing.sense,
     sensing.reconstruct,
     info.info,
+    fetch.fetch,
 ):
     app.command()(plain_command)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.ops.backends import BACKENDS
 
 Device = torch.device | str | None
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 class FusedLayer(nn.Module):
@@ -24,7 +23,7 @@ class FusedLayer(nn.Module):
         self.backend = backend
 
 
-def set_backend(module: AnyModule, backend: str) -> AnyModule:
+def set_backend[AnyModule: nn.Module](module: AnyModule, backend: str) -> AnyModule:
     """Make every layer in `module` use the named back end, or "auto" for the fastest verified one."""
     require_choice("backend", backend, BACKENDS)
     for layer in module.modules():
