@@ -10,12 +10,18 @@ class InputError(ValueError):
     """A setting or a file is wrong. Commands print the message with no traceback."""
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The valid word that this one misspells, if any. A word that only shares a part with it is no near miss."""
+    spelt = {choice.lower(): choice for choice in sorted(choices)}
+    return next((spelt[match] for match in difflib.get_close_matches(word.lower(), spelt, n=1, cutoff=0.8)), None)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or all of them when none is near."""
-    spelt = {choice.lower(): choice for choice in sorted(choices)}
-    if nearest := difflib.get_close_matches(word.lower(), spelt, n=1):
-        return f"Did you mean {spelt[nearest[0]]!r}?"
-    return f"Choose from {', '.join(map(repr, spelt.values()))}."
+    choices = sorted(choices)
+    if near := nearest(word, choices):
+        return f"Did you mean {near!r}?"
+    return f"Choose from {', '.join(map(repr, choices))}."
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:

@@ -2,29 +2,23 @@
 
 import json
 import logging
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mtsnet_arch.atomic import write_bytes
+from mtsnet_arch.checkpoints.containers import read_pickle, read_safetensors, write_safetensors
 from mtsnet_arch.checkpoints.named import locate_weights
 from mtsnet_arch.checkpoints.recognise import recognise
 from mtsnet_arch.checkpoints.released import State, from_released_keys
+from mtsnet_arch.checkpoints.weights import Weights, bare_key, fill_network
 from mtsnet_arch.errors import InputError
 
 FORMAT_VERSION = 1
-WRAPPERS = ("module", "_orig_mod")
-
-
-class Weights(NamedTuple):
-    state: State
-    source: str  # the file, and which of its sets of weights
+# Where training programs keep a set of weights, the most wanted first.
+SETS = ("params_ema", "params-ema", "params", "model_state_dict", "state_dict", "model", "net")
 
 
 def save_network(network: nn.Module, path: str | Path) -> None:
@@ -37,7 +31,7 @@ def save_network(network: nn.Module, path: str | Path) -> None:
         "network": network_class.__name__,
         "settings": json.dumps(settings),
     }
-    write_bytes(path, safetensors.torch.save({key: value.clone() for key, value in state.items()}, metadata))
+    write_safetensors(path, {key: value.clone() for key, value in state.items()}, metadata)
 
 
 def load_network(path_or_name: str | Path, param_key: str | None = None) -> nn.Module:
@@ -63,63 +57,42 @@ def rebuild(state: State) -> nn.Module:
     return network
 
 
-def fill_network(network: nn.Module, state: State, strict: bool = True) -> list[str]:
-    """Load what fits. Returns the mismatches, which are an error when `strict`."""
-    own = network.state_dict()
-    fitting = {key: value for key, value in state.items() if key in own and value.shape == own[key].shape}
-    mismatches = [
-        f"{key} is {list(state[key].shape)}, not {list(value.shape)}" if key in state else f"{key} is missing"
-        for key, value in own.items()
-        if key not in fitting
-    ]
-    mismatches += [f"{key} is unexpected" for key in state if key not in own]
-    if mismatches and strict:
-        more = f"; and {len(mismatches) - 3} more" if len(mismatches) > 3 else ""
-        raise InputError(f"the weights do not fit {type(network).__name__}: {'; '.join(mismatches[:3])}{more}")
-    network.load_state_dict(fitting, strict=False)
-    return mismatches
-
-
 def read_weights(path_or_name: str | Path, param_key: str | None = None, or_params: bool = False) -> Weights:
-    """A file's tensors under our key names. With `or_params`, a missing set falls back as it does in BasicSR."""
+    """A file's tensors, checked. A file with only one set of weights gives that, whichever was asked for."""
     path = locate_weights(path_or_name)
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"  # its header is a length, then JSON
-    content, source = read_safetensors(path, FORMAT_VERSION)[0] if is_safetensors else read_pickle(path), str(path)
-    sets = [key for key in ("params_ema", "params", "state_dict") if isinstance(content, Mapping) and key in content]
-    if sets:
-        if or_params and param_key not in content and "params" in content:
-            param_key = "params"
-        if param_key is not None and param_key not in content:
-            raise InputError(f"{path} has no {param_key!r}; it holds {', '.join(sets)}")
-        content, source = content[param_key or sets[0]], f"{path} [{param_key or sets[0]}]"
+    if is_safetensors:
+        content, metadata = read_safetensors(path, FORMAT_VERSION)
+        card = json.loads(metadata.get("card", "{}")) if "format_version" in metadata else {}
+    else:
+        content = read_pickle(path)
+        card = content.get("card") if isinstance(content, Mapping) else None
+    card = card if isinstance(card, dict) else {}
+    content, source = _choose_set(content, path, param_key)
     if not isinstance(content, Mapping) or not all(
         isinstance(key, str) and isinstance(value, Tensor) for key, value in content.items()
     ):
         raise InputError(f"{source} does not hold a network's weights")
-    return Weights(from_released_keys(_unwrapped(content)), source)
+    for key, value in content.items():
+        if not (~value.isnan() if "mask" in key else value.isfinite()).all():  # attention masks may hold infinity
+            raise InputError(f"{source} is damaged, or its training diverged: {key} is not finite")
+    stored = _unwrapped(content)
+    state = stored if card else from_released_keys(stored)  # a user's network may happen to have the authors' names
+    return Weights(state, source, stored, card if state is stored else {"from_authors": True})
 
 
-def read_safetensors(path: Path, newest_version: int) -> tuple[State, dict[str, str]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            version = metadata.get("format_version", "1")
-            if not version.isdecimal() or int(version) > newest_version:
-                raise InputError(f"{path} has format version {version}; upgrade mtsnet_arch to read it")
-            return file.get_tensors(), metadata
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged, or is not a safetensors file: {error}") from error
-
-
-def read_pickle(path: str | Path) -> Any:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is not a checkpoint, or holds more than tensors; nothing in it was run") from error
-    except Exception as error:  # a damaged archive fails in many ways
-        raise InputError(f"{path} is damaged, or is not a checkpoint: {str(error).partition('.')[0]}") from error
+def _choose_set(content: Any, path: Path, wanted: str | None) -> tuple[Any, str]:
+    held = [key for key, value in content.items() if isinstance(value, Mapping)] if isinstance(content, Mapping) else []
+    sets = [key for key in SETS if key in held] or held * (len(held) == 1)
+    if wanted in held:
+        return content[wanted], f"{path} [{wanted}]"
+    if not sets:
+        return content, str(path)
+    if wanted is not None and len(sets) > 1:
+        raise InputError(f"{path} has no {wanted!r}; it holds {', '.join(sets)}")
+    return content[sets[0]], f"{path} [{sets[0]}{'' if wanted is None else f', its only set; it has no {wanted}'}]"
 
 
 def _unwrapped(state: Mapping[str, Tensor]) -> State:
-    return {".".join(part for part in key.split(".") if part not in WRAPPERS): value for key, value in state.items()}
+    return {bare_key(key): value for key, value in state.items()}

@@ -11,6 +11,7 @@ from mtsnet_arch.checkpoints.released import State
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers import GTS, MHG, MTS, GatedFeedForward, MTSBlock, NonlinearLayer
 from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch.networks.mtsnet import all_windows, windows_nest
 
 Settings = dict[str, Any]
 
@@ -75,7 +76,8 @@ def _feed_forward(state: State) -> Settings:
 
 def _layer(state: State) -> Settings:
     mts = _pick(_mts(_under(state, "mts")), "window_sizes", "num_terms")
-    return _feed_forward(_under(state, "feed_forward")) | mts | _gate(_under(state, "gate"))
+    gate = _gate(gated) if (gated := _under(state, "gate")) else {"num_heads": 1, "num_groups": None}
+    return _feed_forward(_under(state, "feed_forward")) | mts | gate | {"use_gate": bool(gated)}
 
 
 def _block(state: State) -> Settings:
@@ -102,6 +104,7 @@ def _upsampler(state: State, in_chans: int) -> Settings:
 def _mtsnet(state: State) -> Settings:
     stem, blocks = _mts(_under(state, "stem.mts")), [_block(block) for block in _numbered(state, "blocks")]
     deepest = max(blocks, key=lambda block: block["depth"])
+    windows = all_windows(stem["window_sizes"], deepest["window_sizes"], [deepest["depth"]])
     return {
         "embed_dim": stem["out_channels"],
         "in_chans": stem["in_channels"],
@@ -111,7 +114,8 @@ def _mtsnet(state: State) -> Settings:
         "img_range": float(state["img_range"]),
         "stem_window_sizes": stem["window_sizes"],
         "stem_terms": stem["num_terms"],
-        **_pick(deepest, "mlp_ratio", "window_sizes", "num_terms", "resi_connection"),
+        **_pick(deepest, "mlp_ratio", "window_sizes", "num_terms", "resi_connection", "use_gate"),
+        **({} if windows_nest(windows) else {"any_windows": True}),
         **_upsampler(state, stem["in_channels"]),
     }
 

@@ -1,17 +1,13 @@
 """Measurement files: sensing a picture, and reconstructing it from that file alone."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mtsnet_arch.atomic import write_bytes
-from mtsnet_arch.checkpoints.files import read_safetensors
+from mtsnet_arch.checkpoints.containers import digest, read_safetensors, write_safetensors
 from mtsnet_arch.data.images import Picture
 from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
@@ -40,16 +36,9 @@ def require_sensing(network: nn.Module) -> MTSCSNet:
     return network
 
 
-def _digest(description: object, tensors: list[Tensor]) -> str:
-    digest = hashlib.sha256(json.dumps([description, [tensor.shape for tensor in tensors]], sort_keys=True).encode())
-    for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
 def fingerprint(network: MTSCSNet) -> str:
     """Of the sensing operator alone, so that a better refiner can read old files."""
-    return _digest("operator", [factor.float() for scale in network.sensing.scales() for factor in scale])
+    return digest("operator", [factor.float() for scale in network.sensing.scales() for factor in scale])
 
 
 def _measured(network: MTSCSNet, rows: slice, columns: slice) -> tuple[slice, slice]:
@@ -98,21 +87,15 @@ def write_measurements(path: Path, measurements: Measurements) -> None:
         "operator": measurements.operator,
         "true_ratio": measurements.true_ratio,
     }
-    metadata = {name: str(value) for name, value in fields.items()}
-    write_bytes(path, safetensors.torch.save(tensors, metadata | {"sha256": _checksum(metadata, tensors)}))
+    write_safetensors(path, tensors, {name: str(value) for name, value in fields.items()})
 
 
 def read_measurements(path: Path) -> Measurements:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     tensors, metadata = read_safetensors(path, FORMAT_VERSION)
-    if "measurements" not in tensors or metadata.pop("sha256", None) != _checksum(metadata, tensors):
+    if "measurements" not in tensors or not metadata.keys() >= {"format_version", "sha256"}:
         raise InputError(f"{path} is damaged, or is not a measurement file")
     height, width, channels, bits = (int(metadata[name]) for name in ("height", "width", "channels", "bits"))
     profile = tensors["icc_profile"].numpy().tobytes() if "icc_profile" in tensors else None
     return Measurements(tensors["measurements"], (height, width, channels), bits, metadata["operator"], profile)
-
-
-def _checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> str:
-    names = sorted(tensors)
-    return _digest([metadata, [(name, str(tensors[name].dtype)) for name in names]], [tensors[name] for name in names])

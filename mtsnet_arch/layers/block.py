@@ -13,6 +13,7 @@ from mtsnet_arch.layers.base import Device, as_residual, require_counts, require
 from mtsnet_arch.layers.convolution import convolution_macs, residual_convolution
 from mtsnet_arch.layers.feed_forward import GatedFeedForward
 from mtsnet_arch.layers.gate import MHG
+from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.mts import MTS, Windows
 from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
 
@@ -29,6 +30,7 @@ class NonlinearLayer(nn.Module):
         num_heads, num_groups: of the gate.
         mlp_ratio: of the feed-forward.
         residual_scale: the first value of alpha and beta, which are learnt per channel.
+        use_gate: false takes the gate out, for ablations, and leaves x + alpha * MTS(norm(x)).
         backend: "auto", or the name of the one back end to use.
     """
 
@@ -43,6 +45,7 @@ class NonlinearLayer(nn.Module):
         mlp_ratio: float = 2.2,
         residual_scale: float = 1.0,
         num_groups: int | None = None,
+        use_gate: bool = True,
         *,
         backend: str = "auto",
         device: Device = None,
@@ -50,11 +53,15 @@ class NonlinearLayer(nn.Module):
     ) -> None:
         super().__init__()
         require_counts(channels=channels)
+        require_flags(use_gate=use_gate)
+        require_within_limits(
+            channels=channels, window_sizes=window_sizes, num_terms=num_terms, num_heads=num_heads, mlp_ratio=mlp_ratio
+        )
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
         self.norm_weight = nn.Parameter(torch.ones(channels, **factory))
         self.norm_bias = nn.Parameter(torch.zeros(channels, **factory))
         self.mts = MTS(channels, channels, window_sizes, num_terms, backend=backend, **factory)
-        self.gate = MHG(channels, num_heads, num_groups, backend=backend, **factory)
+        self.gate = MHG(channels, num_heads, num_groups, backend=backend, **factory) if use_gate else None
         self.scale = nn.Parameter(torch.full((channels,), float(residual_scale), **factory))
         self.feed_forward = GatedFeedForward(channels, mlp_ratio, residual_scale, backend=backend, **factory)
         self.size_multiple = self.mts.size_multiple
@@ -68,15 +75,25 @@ class NonlinearLayer(nn.Module):
         return self.mts.apply_scales(x, self.mts.scales(), self.norm_weight, self.norm_bias)
 
     def across_windows(self, mixed: Tensor, x: Tensor) -> Tensor:
-        gated = self.gate(mixed, x, self.scale)
+        gated = x + mixed * self.scale[:, None, None] if self.gate is None else self.gate(mixed, x, self.scale)
         del mixed  # lets inference reuse its memory
         return self.feed_forward(gated)
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""
         height, width = padded_size(height, width, self.size_multiple)
-        parts = sum(part.count_macs(height, width) for part in (self.mts, self.gate, self.feed_forward))
+        parts = sum(part.count_macs(height, width) for part in (self.mts, self.gate, self.feed_forward) if part)
         return parts + self.scale.numel() * height * width
+
+
+def window_schedule(window_sizes: Sequence[Windows] | Sequence[int], depth: int) -> list[Windows]:
+    """The windows of each layer of a block."""
+    schedule = require_list("window_sizes", window_sizes)
+    nested = [isinstance(entry, list | tuple) for entry in schedule]
+    if any(nested) and not all(nested):
+        raise InputError(f"window_sizes must be a list of sides or one list per layer, got {window_sizes!r}")
+    schedule = schedule if all(nested) else [schedule]
+    return [schedule[min(index, len(schedule) - 1)] for index in range(depth)]
 
 
 class MTSBlock(nn.Module):
@@ -89,7 +106,7 @@ class MTSBlock(nn.Module):
             A flat list of sides serves every layer.
         resi_connection: "1conv" or "3conv", as in SwinIR.
         use_checkpoint: keep only each layer's input for the backward pass, and recompute the rest.
-        num_terms, num_heads, mlp_ratio, residual_scale, num_groups, backend: as in `NonlinearLayer`.
+        num_terms, num_heads, mlp_ratio, residual_scale, num_groups, use_gate, backend: as in `NonlinearLayer`.
 
     Example:
         >>> MTSBlock(16, depth=2)(torch.rand(1, 16, 20, 30)).shape
@@ -108,6 +125,7 @@ class MTSBlock(nn.Module):
         num_groups: int | None = None,
         resi_connection: str = "1conv",
         use_checkpoint: bool = False,
+        use_gate: bool = True,
         *,
         backend: str = "auto",
         device: Device = None,
@@ -116,17 +134,11 @@ class MTSBlock(nn.Module):
         super().__init__()
         require_counts(channels=channels, depth=depth)
         require_flags(use_checkpoint=use_checkpoint)
-        schedule = require_list("window_sizes", window_sizes)
-        nested = [isinstance(entry, list | tuple) for entry in schedule]
-        if any(nested) and not all(nested):
-            raise InputError(f"window_sizes must be a list of sides or one list per layer, got {window_sizes!r}")
-        schedule = schedule if all(nested) else [schedule]
+        require_within_limits(depth=depth)
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
-        shared = (num_terms, num_heads, mlp_ratio, residual_scale, num_groups)
-        layers = [
-            NonlinearLayer(channels, schedule[min(index, len(schedule) - 1)], *shared, backend=backend, **factory)
-            for index in range(depth)
-        ]
+        shared = (num_terms, num_heads, mlp_ratio, residual_scale, num_groups, use_gate)
+        schedule = window_schedule(window_sizes, depth)
+        layers = [NonlinearLayer(channels, windows, *shared, backend=backend, **factory) for windows in schedule]
         self.layers: Any = nn.ModuleList(layers)
         self.conv = residual_convolution(channels, resi_connection, backend, **factory)
         self.channels, self.use_checkpoint = channels, use_checkpoint

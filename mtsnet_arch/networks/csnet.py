@@ -11,6 +11,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.layers import MHG, MTS
 from mtsnet_arch.layers.base import Device, require_counts, require_flags, require_positive
+from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, pad_reflect_adjoint, padded_size
 from mtsnet_arch.networks.dct_start import kept_energy, start_from_dct
@@ -19,7 +20,6 @@ from mtsnet_arch.networks.mtsnet import MTSNet
 # Tried in turn. All divide 256, and larger windows allow finer steps of the ratio.
 DEFAULT_WINDOWS = ((32, 64), (64, 128), (128, 256))
 CLOSE_ENOUGH = 0.97
-MOST_ROUNDS = 64
 
 
 def choose_windows(
@@ -94,8 +94,10 @@ class MTSCSNet(nn.Module):
         require_counts(0, num_blocks=num_blocks)
         require_choice("nonlinearity", nonlinearity, ("mhg", "identity", "relu"))
         require_choice("init", init, ("dct", "random"))
-        if num_rounds > (MOST_ROUNDS if num_blocks else 1):
-            raise InputError(f"num_rounds may be at most {MOST_ROUNDS}, or 1 with no blocks; got {num_rounds}")
+        require_within_limits(in_chans=in_chans, num_terms=num_terms, num_blocks=num_blocks, num_rounds=num_rounds)
+        require_within_limits(window_sizes=window_sizes, out_window_sizes=out_window_sizes)
+        if num_rounds > 1 and not num_blocks:
+            raise InputError(f"num_rounds must be 1 when num_blocks is 0, got {num_rounds}")
         if out_window_sizes is None:
             ratio = 0.1 if ratio is None else ratio
             require_positive(ratio=ratio)

@@ -1,6 +1,8 @@
 """MTSNet, in SwinIR's vocabulary."""
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -9,17 +11,28 @@ from torch import Tensor, nn
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers import MTSBlock
-from mtsnet_arch.layers.base import Device, as_residual, count_list, require_counts, require_positive
-from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs
+from mtsnet_arch.layers.base import Device, as_residual, count_list, require_counts, require_flags, require_positive
+from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs, window_schedule
 from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs, residual_convolution
+from mtsnet_arch.layers.limits import LIMITS, require_within_limits
 from mtsnet_arch.layers.mts import Windows, parse_windows
-from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
+from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, padded_size
 from mtsnet_arch.networks.bands import run_parts
 from mtsnet_arch.networks.stem import Stem
-from mtsnet_arch.networks.swinir_keys import drop_swinir_keys
+from mtsnet_arch.networks.swinir_keys import log_swinir_keys, refuse_unknown_keys
 from mtsnet_arch.networks.upsamplers import build_upsampler
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
+
+
+def windows_nest(windows: Sequence[Size]) -> bool:
+    """Whether a whole number of each is at most 128 pixels, or twice the largest, so that padding stays modest."""
+    return all(math.lcm(*sides) <= max(128, 2 * max(sides)) for sides in zip(*windows, strict=True))
+
+
+def all_windows(stem_window_sizes: Windows, window_sizes: Any, depths: Sequence[int]) -> list[Size]:
+    in_layers = (parse_windows("window_sizes", windows) for windows in window_schedule(window_sizes, max(depths)))
+    return list(chain(parse_windows("stem_window_sizes", stem_window_sizes), *in_layers))
 
 
 class MTSNet(nn.Module):
@@ -34,10 +47,11 @@ class MTSNet(nn.Module):
         num_heads: H, one number or one per block. It must divide `embed_dim`.
         mlp_ratio: the feed-forward's expansion.
         in_chans: channels of the image.
-        upscale, upsampler: "pixelshuffle", "pixelshuffledirect" or "nearest+conv"; none for restoration.
+        upscale, upsampler: "pixelshuffle", "pixelshuffledirect" or "nearest+conv"; "" or "none" for restoration.
         img_range: the image is multiplied by it on the way in, and divided on the way out.
         stem_window_sizes, stem_terms: of the stem's MTS layer.
-        resi_connection, use_checkpoint, window_sizes, num_terms, num_groups, backend: as in `MTSBlock`.
+        any_windows: accept windows that pad the image to a multiple far above the largest of them.
+        resi_connection, use_checkpoint, window_sizes, num_terms, num_groups, use_gate, backend: as in `MTSBlock`.
         swinir_keys: SwinIR's attention and dropout settings, which are accepted and have no effect.
 
     Example:
@@ -65,6 +79,8 @@ class MTSNet(nn.Module):
         num_groups: int | None = None,
         stem_window_sizes: Windows = (8, 16, 32, 64),
         stem_terms: int = 9,
+        use_gate: bool = True,
+        any_windows: bool = False,
         *,
         backend: str = "auto",
         device: Device = None,
@@ -72,12 +88,27 @@ class MTSNet(nn.Module):
         **swinir_keys: Any,
     ) -> None:
         super().__init__()
+        refuse_unknown_keys(swinir_keys, MTSNet)
+        require_flags(any_windows=any_windows)
         require_counts(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, stem_terms=stem_terms)
         require_positive(img_range=img_range)
         depths = count_list("depths", depths)
         heads = count_list("num_heads", num_heads if isinstance(num_heads, Sequence) else [num_heads] * len(depths))
         if len(heads) < len(depths):  # SwinIR ignores spare entries, so its files may have them
             raise InputError(f"num_heads has {len(heads)} entries, but depths has {len(depths)} blocks")
+        require_within_limits(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, window_sizes=window_sizes)
+        require_within_limits(stem_window_sizes=stem_window_sizes, stem_terms=stem_terms)
+        if sum(depths) > LIMITS["depths"]:
+            raise InputError(f"depths may add up to at most {LIMITS['depths']}, got {sum(depths)}")
+        windows = all_windows(stem_window_sizes, window_sizes, depths)
+        self.size_multiple = rows, columns = common_multiple(windows)
+        if not (any_windows or windows_nest(windows)):
+            raise InputError(
+                f"window_sizes {window_sizes} and stem_window_sizes {stem_window_sizes} would pad every image to a "
+                f"multiple of {rows}x{columns}. Choose sides in both that divide the largest, or set any_windows: true"
+            )
+        if str(upsampler).lower() == "none":
+            upsampler = ""
         if upscale > 1 and not upsampler:
             raise InputError(f"upscale {upscale} needs an upsampler, such as 'pixelshuffle'")
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
@@ -86,8 +117,7 @@ class MTSNet(nn.Module):
         self.register_buffer("mean", torch.tensor(mean, **factory).view(1, -1, 1, 1))
         self.register_buffer("img_range", torch.tensor(float(img_range), **factory))
 
-        stem_windows = parse_windows("stem_window_sizes", stem_window_sizes)
-        self.stem = Stem(in_chans, embed_dim, stem_windows, stem_terms, backend, **factory)
+        self.stem = Stem(in_chans, embed_dim, stem_window_sizes, stem_terms, backend, **factory)
         blocks = [
             MTSBlock(
                 embed_dim,
@@ -100,6 +130,7 @@ class MTSNet(nn.Module):
                 num_groups=num_groups,
                 resi_connection=resi_connection,
                 use_checkpoint=use_checkpoint,
+                use_gate=use_gate,
                 backend=backend,
                 **factory,
             )
@@ -112,8 +143,7 @@ class MTSNet(nn.Module):
             if upsampler
             else Conv3x3(embed_dim, in_chans, backend, **factory)
         )
-        self.size_multiple = common_multiple([self.stem.mts.size_multiple, *(block.size_multiple for block in blocks)])
-        drop_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
+        log_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
 
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from mtsnet_arch.errors import InputError, suggest
+from mtsnet_arch.errors import InputError, nearest
 from mtsnet_arch.layers.padding import Size, padded_size
 
 WITHOUT_EFFECT = frozenset(
@@ -15,11 +15,17 @@ WITHOUT_EFFECT = frozenset(
 )
 
 
-def drop_swinir_keys(given: Mapping[str, Any], network: type, size_multiple: Size) -> None:
-    """Log the keys that have no effect, and refuse any other."""
-    for key in given.keys() - WITHOUT_EFFECT:
-        known = (inspect.signature(network).parameters.keys() | WITHOUT_EFFECT) - {"swinir_keys"}
-        raise InputError(f"{network.__name__} has no setting {key!r}. {suggest(key, known)}")
+def refuse_unknown_keys(given: Mapping[str, Any], network: type) -> None:
+    """Names them all at once, since a file written for another network has several."""
+    if unknown := [key for key in given if key not in WITHOUT_EFFECT]:
+        own = [name for name in inspect.signature(network).parameters if name not in ("swinir_keys", "device", "dtype")]
+        near = {key: nearest(key, [*own, *WITHOUT_EFFECT]) for key in unknown}
+        hints = [f"Did you mean {match!r} for {key!r}?" for key, match in near.items() if match]
+        hints += [f"Its settings are {', '.join(own)}."] * (len(hints) < len(unknown))
+        raise InputError(f"{network.__name__} has no setting {', '.join(map(repr, unknown))}. {' '.join(hints)}")
+
+
+def log_swinir_keys(given: Mapping[str, Any], network: type, size_multiple: Size) -> None:
     if given:
         _log_once(f"These SwinIR settings have no effect on {network.__name__}: {', '.join(sorted(given))}.")
     side = given.get("img_size")  # SwinIR files set it to the side of their input patches

@@ -1,5 +1,6 @@
 """SwinIR's three ways from features to a larger image."""
 
+import logging
 import math
 from typing import Any
 
@@ -16,9 +17,20 @@ FEATURES = 64
 class Repeat(nn.Upsample):
     """Nearest-neighbour enlargement. No weight's shape tells its factor, so the state dict does."""
 
+    factor: torch.Tensor
+
     def __init__(self, factor: int) -> None:
         super().__init__(scale_factor=factor)
         self.register_buffer("factor", torch.tensor(factor))
+        self.register_load_state_dict_pre_hook(_keep_factor)
+
+
+def _keep_factor(module: Repeat, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Weights for one factor may start a network of another, whose own state dict must then tell the truth."""
+    stored, own = int(state.get(f"{prefix}factor", module.factor)), int(module.factor)
+    if stored != own:
+        logging.getLogger("mtsnet_arch").warning(f"These weights enlarged by {stored}, and now enlarge by {own}.")
+        state[f"{prefix}factor"] = module.factor
 
 
 def build_upsampler(

@@ -10,6 +10,7 @@ from mtsnet_arch.errors import require_choice
 from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.base import Device, require_counts, require_flags
 from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs
+from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.mts import Windows
 from mtsnet_arch.layers.padding import Size, crop, pad_reflect, padded_size
 from mtsnet_arch.networks.bands import run_parts
@@ -65,6 +66,7 @@ class VanillaMTSNet(_Stack):
         dtype: torch.dtype | None = None,
     ) -> None:
         widths = _widths(in_chans, embed_dim, num_layers)
+        require_within_limits(window_sizes=window_sizes, num_terms=num_terms)
         require_choice("last_layer", last_layer, ("conv", "mts"))
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
 
@@ -98,4 +100,5 @@ class VanillaCNN(_Stack):
 def _widths(in_chans: int, embed_dim: int, num_layers: int) -> list[tuple[int, int]]:
     require_counts(in_chans=in_chans, embed_dim=embed_dim)
     require_counts(0, num_layers=num_layers)
+    require_within_limits(in_chans=in_chans, embed_dim=embed_dim, num_layers=num_layers)
     return [(in_chans, embed_dim), *[(embed_dim, embed_dim)] * num_layers, (embed_dim, in_chans)]

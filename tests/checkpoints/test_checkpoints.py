@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 
 import pytest
 import safetensors
@@ -8,7 +9,7 @@ import torch
 
 import mtsnet_arch as m
 from mtsnet_arch import load_network, save_network
-from mtsnet_arch.checkpoints import read_weights
+from mtsnet_arch.checkpoints import load_weights, read_weights
 from mtsnet_arch.checkpoints.released import to_released_keys
 from mtsnet_arch.errors import InputError
 
@@ -22,6 +23,8 @@ VARIANTS = [
         for kind in ("pixelshuffle", "pixelshuffledirect", "nearest+conv")
         for factor in (1, 2, 3, 8)
     ),
+    lambda: m.MTSNet(6, [2, 1], window_sizes=[4], stem_window_sizes=[4], use_gate=False),
+    lambda: m.MTSNet(4, [1], window_sizes=[3, 5], stem_window_sizes=[16], stem_terms=1, any_windows=True),
     lambda: m.VanillaMTSNet(4, 2, last_layer="mts", global_residual=False),
     lambda: m.VanillaCNN(4, 0, in_chans=2),
     lambda: m.MTSCSNet(0.3, 3, refiner=SMALL, init="random"),
@@ -121,3 +124,95 @@ def test_released_key_names_round_trip(tmp_path):
     torch.save({"params": to_released_keys(network.state_dict())}, tmp_path / "a.pth")
     image = torch.rand(1, 3, 8, 8)
     assert torch.equal(load_network(tmp_path / "a.pth")(image), network(image))
+
+
+def weights_of(network, folder, key="params"):
+    torch.save({key: network.state_dict()}, folder / "a.pth")
+    return read_weights(folder / "a.pth", "params")
+
+
+@pytest.mark.parametrize("name", ["a.pth", "a.safetensors"])
+def test_a_zeroed_block_is_refused_as_damage(tmp_path, name):
+    network, path = m.MTSNet(**SMALL), tmp_path / name
+    torch.save(network.state_dict(), path) if path.suffix == ".pth" else save_network(network, path)
+    block = network.head.weight.detach().numpy().tobytes()[:512]
+    path.write_bytes(path.read_bytes().replace(block, bytes(512)))
+    with pytest.raises(InputError, match=f"{name} is damaged.*checksum"):
+        load_network(path)
+
+
+def test_files_without_checksums_still_load(tmp_path):
+    network = m.MHG(4)
+    safetensors.torch.save_file(network.state_dict(), tmp_path / "bare.safetensors")
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        torch.save(network.state_dict(), tmp_path / "quick.pth")
+    for path in tmp_path.iterdir():
+        assert torch.equal(load_network(path).expand, network.expand)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_weights_that_are_not_finite_are_refused(tmp_path, value):
+    network = m.MHG(4)
+    network.register_buffer("attn_mask", torch.tensor(-torch.inf))
+    weights_of(network, tmp_path)
+    network.bias.data[0, 0, 0] = value
+    with pytest.raises(InputError, match=r"a\.pth.*bias is not finite"):
+        weights_of(network, tmp_path)
+
+
+def test_an_only_set_loads_and_says_so(tmp_path):
+    network = m.MHG(4)
+    weights = weights_of(network, tmp_path, "params_ema")
+    assert "[params_ema, its only set" in weights.source and torch.equal(weights.state["bias"], network.bias)
+    torch.save({"params": weights.state, "params_ema": weights.state}, tmp_path / "a.pth")
+    with pytest.raises(InputError, match="has no 'parms'; it holds params_ema, params"):
+        read_weights(tmp_path / "a.pth", "parms")
+
+
+@pytest.mark.parametrize("build", [lambda: torch.nn.Linear(2, 2), lambda: m.MTSNet(16, [1])])
+def test_a_load_that_fills_little_is_refused_even_if_not_strict(tmp_path, build):
+    network = m.MTSNet(12, [1])
+    before = network.stem.mts.along_height[0].clone()
+    with pytest.raises(InputError, match=r"a\.pth.*only \d+ of its \d+ tensors"):
+        load_weights(network, weights_of(build(), tmp_path), strict=False)
+    assert torch.equal(network.stem.mts.along_height[0], before)
+
+
+@pytest.mark.parametrize(("first", "second"), [([2], [2] * 6), ([2] * 6, [2])])
+def test_a_network_can_start_one_of_another_depth(tmp_path, first, second):
+    source, network = m.MTSNet(**SMALL, depths=first), m.MTSNet(**SMALL, depths=second)
+    assert load_weights(network, weights_of(source, tmp_path), strict=False)
+    assert torch.equal(network.blocks[0].conv.weight, source.blocks[0].conv.weight)
+
+
+def test_an_upsampler_keeps_its_own_factor(tmp_path):
+    double, triple = (m.MTSNet(**SMALL, depths=[1], upscale=factor, upsampler="nearest+conv") for factor in (2, 3))
+    triple.load_state_dict(double.state_dict())
+    save_network(triple, tmp_path / "a")
+    assert load_network(tmp_path / "a").upscale == 3 and torch.equal(triple.head[0].weight, double.head[0].weight)
+
+
+@pytest.mark.parametrize(
+    ("build", "first", "second", "buffer"),
+    [
+        (partial(m.MTSNet, **SMALL), {"img_range": 255}, {"img_range": 1}, "img_range"),
+        (partial(m.VanillaCNN, 4), {"global_residual": False}, {"global_residual": True}, "global_residual"),
+        (partial(m.MTSCSNet, 0.5, 2, 0), {"nonlinearity": "relu"}, {"nonlinearity": "identity"}, "rectify"),
+        (m.MTSCSNet, {"refiner": SMALL | {"img_range": 4}}, {"refiner": SMALL | {"img_range": 2}}, "refiner.img_range"),
+    ],
+)
+def test_a_stated_setting_is_never_replaced_by_the_weights(tmp_path, build, first, second, buffer):
+    weights, network = weights_of(build(**first), tmp_path), build(**second)
+    stated = network.get_buffer(buffer).item()
+    with pytest.raises(InputError, match=rf"a\.pth.*{buffer} is"):
+        load_weights(network, weights, settings=second)
+    assert buffer in load_weights(network, weights, strict=False, settings=second)[0]
+    assert network.get_buffer(buffer) == stated
+    assert not load_weights(network, weights) and network.get_buffer(buffer) == weights.state[buffer] != stated
+
+
+@pytest.mark.parametrize("names", [("conv1", "conv_last"), ("module", "head")])
+def test_a_users_network_may_have_any_names(tmp_path, names):
+    source, network = (torch.nn.ModuleDict({name: torch.nn.Conv2d(3, 3, 3) for name in names}) for _ in range(2))
+    load_weights(network, weights_of(source, tmp_path))
+    torch.testing.assert_close(network.state_dict(), source.state_dict())

@@ -79,5 +79,6 @@ def test_receptive_fields_have_the_reach_of_the_layers():
 def test_the_comparison_and_receptive_field_scripts(script, identity, tmp_path):
     save(tmp_path / "photos/a.png", photo(30, 41))
     lines = script("paper_equal_time.py", "photos", "photos", "--seconds", 0.01)
-    assert len(lines) == 6 and all(line.endswith(" dB") for line in lines)
+    scores = [float(line.removesuffix(" dB").split()[-1]) for line in lines]
+    assert len(scores) == 6 and all(3 < score < 30 for score in scores), lines
     assert ": 1 pixels" in script("paper_receptive_field.py", "photos", identity)[0]

@@ -1,10 +1,12 @@
 import logging
+import re
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from mtsnet_arch import GTS, MHG, MTS, MTSBlock, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch import GTS, MHG, MTS, MTSBlock, MTSCSNet, MTSNet, NonlinearLayer, VanillaCNN, VanillaMTSNet
+from mtsnet_arch.kernels import NORM_EPSILON
 from mtsnet_arch.layers.padding import pad_reflect
 from mtsnet_arch.networks.swinir_keys import _log_once
 
@@ -92,6 +94,26 @@ def test_super_resolution_follows_swinirs_forward_pass():
         (lambda: MTSNet(resi_connection="2conv"), "resi_connection"),
         (lambda: MTSNet(img_range=0), "img_range"),
         (lambda: MTSNet(embed_dims=60), "'embed_dims'.*'embed_dim'"),
+        (lambda: MTSNet(upscale=2, upsampler="none"), "needs an upsampler"),
+        (
+            lambda: MTSNet(window_sizes=[10, 20, 30]),
+            r"\[10, 20, 30\] and stem_window_sizes \(8, 16, 32, 64\).* 960x960",
+        ),
+        (lambda: MTSNet(depths=[100000]), "depths .* at most 1024"),
+        (lambda: MTSNet(depths=[4] * 10000), "depths .* at most 1024"),
+        (lambda: MTSNet(10**6), "embed_dim may be at most 4096"),
+        (lambda: MTSNet(window_sizes=[[8], [(8, 2**20)]]), "window_sizes may be at most 1024"),
+        (lambda: MTSNet(stem_window_sizes=[2**20]), "stem_window_sizes may be at most"),
+        (lambda: MTSNet(num_terms=10**9), "num_terms may be at most"),
+        (lambda: MTSNet(stem_terms=10**9), "stem_terms may be at most"),
+        (lambda: MTSNet(mlp_ratio=1e9), "mlp_ratio may be at most"),
+        (lambda: MTSNet(num_heads=10**9, num_groups=1), "num_heads may be at most"),
+        (lambda: MTSNet(upscale=2**20, upsampler="pixelshuffledirect"), "upscale may be at most"),
+        (lambda: MTSBlock(depth=10**9), "depth may be at most"),
+        (lambda: VanillaCNN(num_layers=10**9), "num_layers may be at most"),
+        (lambda: VanillaMTSNet(window_sizes=[10**6]), "window_sizes may be at most"),
+        (lambda: MTSCSNet(window_sizes=[10**6]), "window_sizes may be at most"),
+        (lambda: MTSCSNet(num_blocks=10**12), "num_blocks may be at most"),
         (lambda: VanillaMTSNet(last_layer="dense"), "last_layer"),
         (lambda: MTSCSNet(data_consistency="false"), "data_consistency"),
         (lambda: MTSCSNet(10), "ratio"),
@@ -101,6 +123,30 @@ def test_super_resolution_follows_swinirs_forward_pass():
 def test_impossible_settings_are_refused_by_name(build, argument):
     with pytest.raises(ValueError, match=argument):
         build()
+
+
+def test_unknown_keys_are_named_at_once_with_only_true_near_misses():
+    hat = {"compress_ratio": 3, "squeeze_factor": 30, "conv_scale": 0.01, "overlap_ratio": 0.5}
+    with pytest.raises(ValueError, match=", ".join(map(repr, [*hat, "depth"]))) as refusal:
+        MTSNet(**hat, window_size=16, depth=[4])
+    assert re.findall("Did you mean (.*?)\\?", str(refusal.value)) == ["'depths' for 'depth'"]
+
+
+@pytest.mark.parametrize("word", ["none", "None", None])
+def test_swinir_files_may_spell_out_that_there_is_no_upsampler(word):
+    assert MTSNet(4, [1], upsampler=word).state_dict().keys() == MTSNet(4, [1]).state_dict().keys()
+
+
+def test_the_gate_can_be_taken_out():
+    gated, plain, x = (
+        NonlinearLayer(8, [4]),
+        NonlinearLayer(8, [4], residual_scale=0.3, use_gate=False),
+        torch.rand(1, 8, 8, 8),
+    )
+    normalised = torch.nn.functional.layer_norm(x.movedim(1, 3), [8], eps=NORM_EPSILON).movedim(3, 1)
+    torch.testing.assert_close(plain(x), plain.feed_forward(x + 0.3 * plain.mts(normalised)), atol=1e-5, rtol=1e-4)
+    assert gated.count_macs(8, 8) - plain.count_macs(8, 8) == gated.gate.count_macs(8, 8)
+    assert not any(isinstance(part, MHG) for part in MTSNet(4, [2, 2], use_gate=False).modules())
 
 
 @pytest.mark.parametrize(
