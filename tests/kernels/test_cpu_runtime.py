@@ -83,12 +83,16 @@ print("lanes", LANES, "error", max(float((a - b).norm() / b.norm()) for a, b in 
 
 
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
-def test_avx2_code_is_right_and_is_compiled_once(tmp_path):
+def test_avx2_code_is_right_and_is_compiled_once_unless_its_cache_is_damaged(tmp_path):
     environment = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     _, lanes, _, error = python(CHECK, **environment).split()
     assert int(lanes) == 8 and float(error) < 1e-4
+    smallest = sorted(tmp_path.rglob("*.nbc"), key=lambda path: path.stat().st_size)
+    smallest[0].with_suffix("").with_suffix(".nbi").write_bytes(b"")
+    smallest[1].write_bytes(smallest[1].read_bytes()[:100])
     second_run = python(CHECK, NUMBA_DEBUG_CACHE="1", **environment)
-    assert "data loaded" in second_run and "saved" not in second_run
+    assert second_run.count("data saved") == 2 and second_run.count("data loaded") == len(smallest) - 2
+    assert second_run.endswith(error)
 
 
 @pytest.mark.skipif(HAS_BFLOAT16, reason="the other tests run this code natively")

@@ -20,9 +20,14 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _FINGERPRINT = hashlib.sha256(_SOURCES + repr(NORM_EPSILON).encode()).hexdigest()[:12]
 
 
-def fingerprinted(function: Any) -> Any:
+def from_cache(build: Callable[[Any], Any], function: Any) -> Any:
+    """Apply one of Numba's caching decorators."""
     function.__qualname__ += f"_{_FINGERPRINT}"
-    return function
+    try:
+        return build(function)
+    except Exception:  # a crash or a full disk can damage the cache, which then fails to unpickle in many ways
+        numba.njit(function, cache=True).recompile()  # this only empties the function's index
+        return build(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -34,7 +39,7 @@ def inline(function: Callable[..., Any]) -> Any:
 @cache
 def compiled(function: Callable[..., None]) -> Any:
     """Machine code for a function of integers, with the C calling convention."""
-    return numba.cfunc(_signature(function), cache=True, error_model="numpy")(fingerprinted(function))
+    return from_cache(numba.cfunc(_signature(function), cache=True, error_model="numpy"), function)
 
 
 def routine(function: Callable[..., None]) -> Any:

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from mtsnet_arch.kernels.cpu.compiling import compiled, fingerprinted, inline
+from mtsnet_arch.kernels.cpu.compiling import compiled, from_cache, inline
 from mtsnet_arch.kernels.cpu.vectors import instruction
 
 _pool_lock = threading.Lock()  # Numba's fallback pool aborts when two threads enter it
@@ -80,6 +80,6 @@ def _run_workers(entry: int, job: int, workers: int) -> None:
 @cache
 def _fan_out() -> Any:
     threads = torch.get_num_threads()
-    run = numba.njit("void(intp, intp, intp)", parallel=True, nogil=True, cache=True)(fingerprinted(_run_workers))
+    run = from_cache(numba.njit("void(intp, intp, intp)", parallel=True, nogil=True, cache=True), _run_workers)
     torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP thread count that torch shares
     return run
