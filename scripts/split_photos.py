@@ -1,10 +1,11 @@
-"""Prepare BSDS500's training photos and T91 for the recipes of the shipped weights.
+"""Prepare the training photos for the recipes of the shipped weights.
 
-    python scripts/split_photos.py BSDS_FOLDER T91_FOLDER
+    python scripts/split_photos.py BSDS_FOLDER T91_FOLDER CLIC_FOLDER GB82_FOLDER
 
-Every 20th photo of each is held out for choosing settings. It writes, under datasets/photos:
-    full/{train,val}/gt.lmdb      BSDS as it is, with T91: for denoising
-    halved/{train,val}/gt.lmdb    BSDS at half size, where its halved chroma is whole again, with T91: for sensing
+Every 20th photo of each is held out for choosing settings. It writes {train,val}/gt.lmdb under datasets/photos:
+    full      BSDS as it is, with T91: for denoising
+    halved    BSDS at half size, where its halved chroma is whole again, with T91: for sensing
+    mixed     those and the other two, in crops, so that a large photo counts for more: for sensing's later rounds
 """
 
 import sys
@@ -18,13 +19,20 @@ from mtsnet_arch.data.prepare import Recipe, prepare
 from mtsnet_arch.data.writing import write_picture
 
 HELD_OUT_EVERY = 20
+# variant: (how much to shrink each source, the side of the crops)
+VARIANTS = {
+    "full": ({"bsds": 1, "t91": 1}, None),
+    "halved": ({"bsds": 2, "t91": 1}, None),
+    "mixed": ({"bsds": 2, "t91": 1, "clic": 1, "gb82": 1}, 384),
+}
 
 
-def main(bsds: str, t91: str) -> None:
-    for variant, bsds_shrink in (("full", 1), ("halved", 2)):
+def main(bsds: str, t91: str, clic: str, gb82: str) -> None:
+    folders = {"bsds": bsds, "t91": t91, "clic": clic, "gb82": gb82}
+    for variant, (sources, crop) in VARIANTS.items():
         with tempfile.TemporaryDirectory() as temporary:
-            for source, folder, shrink in (("bsds", bsds, bsds_shrink), ("t91", t91, 1)):
-                images = ImageSet(folder)
+            for source, shrink in sources.items():
+                images = ImageSet(folders[source])
                 for index, pair in enumerate(images.pairs):
                     pixels, _ = images.read(pair, shrink)
                     split = "train" if index % HELD_OUT_EVERY else "val"
@@ -32,7 +40,7 @@ def main(bsds: str, t91: str) -> None:
                     write_picture(Path(temporary, split, source, f"{pair.name}.png"), picture)
             for split in ("train", "val"):
                 output = Path("datasets/photos", variant, split)
-                _, count = prepare([Path(temporary, split)], [], output, Recipe(compress=False))
+                _, count = prepare([Path(temporary, split)], [], output, Recipe(crop, compress=False))
                 print(f"{output}: {count} photos")
 
 
