@@ -110,5 +110,6 @@ def _unpack(archive: Path, module: str) -> Path:
     else:
         shutil.unpack_archive(archive, target, filter="data")
         (target,) = target.iterdir()
+        shutil.copy(archive, target)  # so that its hash can be checked again, and another index can offer it
     compileall.compile_dir(target / module, quiet=2)
     return target

@@ -2,7 +2,7 @@
 # Trains a denoiser on the photos that scikit-image ships, and scores it on one held out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/setup.sh
+scripts/setup.sh quickstart
 
 .venv/bin/python scripts/quickstart_photos.py datasets/quickstart
 .venv/bin/python basicsr/train.py -opt options/quickstart.yml "$@"

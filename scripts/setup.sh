@@ -5,27 +5,48 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 extras=${1:-}
 
-if [ ! -x .venv/bin/python ]; then
-    for candidate in ${PYTHON:-python3 python3.12 python3.11} ""; do
-        [ -n "$candidate" ] || { echo "BasicSR builds only on Python 3.11 and 3.12. Set PYTHON to one." >&2; exit 1; }
-        "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))' 2>/dev/null && break
+# Prints the interpreter's own file, if it is new enough.
+locate='import os, sys; sys.version_info >= (3, 12) and print(os.path.realpath(sys.executable))'
+
+find_python() {
+    local candidate candidates=("python$(cat .python-version)" python3 python3.15 python3.13 python3.12)
+    [ -z "${PYTHON:-}" ] || candidates=("$PYTHON")
+    for candidate in "${candidates[@]}"; do
+        # Inside the checkout, pyenv offers no other version than that of .python-version.
+        "$candidate" -c "$locate" 2>/dev/null | grep . || (cd / && "$candidate" -c "$locate" 2>/dev/null | grep .) &&
+            return
     done
-    "$candidate" -m venv .venv
+    echo "Found no Python 3.12 or newer as ${candidates[*]}. Install one, or set PYTHON to it." >&2
+    return 1
+}
+
+is_outdated() {
+    local current
+    current=$(.venv/bin/python -c "$locate" 2>/dev/null | grep .) || return 0
+    # Release 0.1.0 left these, beside a tb-nightly and an old torch that no upgrade would remove.
+    compgen -G ".venv/installed-*" >/dev/null || { [ -n "${PYTHON:-}" ] && [ "$(find_python)" != "$current" ]; }
+}
+
+if [ ! -d .venv ] || is_outdated; then
+    python=$(find_python)
+    if [ -d .venv ]; then
+        old=.venv-old-$(date +%Y%m%d-%H%M%S)
+        mv .venv "$old"
+        echo "Upgrading .venv to $("$python" --version). The old one is now $old; delete it when you no longer need it."
+    fi
+    "$python" -m venv .venv
 fi
 
-stamp=.venv/installed-$( (cat pyproject.toml setup.py scripts/setup.sh; echo "$extras") | cksum | cut -d' ' -f1)
+stamp=.venv/ready-$( (cat pyproject.toml setup.py scripts/setup.sh; echo "$extras" "${TORCH:-}") | cksum | cut -d' ' -f1)
 [ -e "$stamp" ] && exit 0
 
-pip() { .venv/bin/python -m pip --quiet "$@"; }
+# Left alone, pip would compile a library whose latest release has no build for this Python.
+install() { .venv/bin/python -m pip install --quiet --only-binary :all: "$@"; }
 echo "Installing into $PWD/.venv; the first time takes a few minutes."
 # shellcheck disable=SC2086
-.venv/bin/python -c 'import torchvision' 2>/dev/null || pip install ${TORCH:-torch==2.14.1 torchvision==0.29.1}
-# Built in isolation, BasicSR would download a second torch.
-pip install --upgrade pip wheel "setuptools>=77,<81" cython
-pip install --use-pep517 --no-build-isolation --editable ".${extras:+[$extras]}"
+[ -z "${TORCH:-}" ] || install $TORCH
+install --editable ".${extras:+[$extras]}"
 # Uninstalling a plain copy leaves its compiled kernels, in a folder that would hide the editable install.
 rm -rf .venv/lib/python*/site-packages/mtsnet_arch
-# BasicSR brings an OpenCV that needs libGL, which cluster nodes often lack. The two builds share their files.
-pip uninstall --yes opencv-python
-pip install --force-reinstall --no-deps opencv-python-headless
+.venv/bin/mtsnet fetch >/dev/null
 touch "$stamp"
