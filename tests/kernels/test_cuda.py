@@ -18,11 +18,11 @@ from mtsnet_arch.errors import InputError
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import fused
 from mtsnet_arch.ops.backends import choose_backend
+from tests.kernels.checking import DEVICE, NEEDS_TRITON, assert_close
 
-pytestmark = pytest.mark.skipif(not coverage.HAS_TRITON, reason="Triton is not installed")
+pytestmark = NEEDS_TRITON
 
 ROOT = Path(__file__).parents[2]
-DEVICE = "cpu" if coverage.INTERPRETED else "cuda"
 # Forward and backward: the stem's tensor sum, and one layer.
 ONE_STEP = {"tensor_sum": 4, "multi_head_gate": 2, "gated_feed_forward": 2}
 
@@ -66,7 +66,7 @@ def step(network, image):
 def assert_follows_definition(results, network, image, tolerance=2e-5):
     exact = step(set_backend(copy.deepcopy(network), "torch").double(), image.double())
     for index, (result, wanted) in enumerate(zip(results, exact, strict=True)):
-        assert (result - wanted).norm() <= tolerance * wanted.norm(), index
+        assert_close(result, wanted, tolerance, f"in result {index}")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

@@ -12,6 +12,7 @@ import torch
 from mtsnet_arch import ops
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
+from tests.kernels import checking
 
 interpreter = pytest.importorskip("triton.runtime.interpreter")
 pytestmark = pytest.mark.skipif(not coverage.INTERPRETED, reason="benchmarks/gpu.py checks this on a GPU")
@@ -53,7 +54,7 @@ def last_programs_only(monkeypatch):
 
 
 def assert_close(result, wanted):
-    assert (result - wanted).norm() <= TOLERANCE * wanted.norm()
+    checking.assert_close(result, wanted, TOLERANCE)
 
 
 @pytest.mark.parametrize("operation", WEIGHTS)

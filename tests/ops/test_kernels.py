@@ -1,13 +1,12 @@
 """Every family of kernels against the float64 definition, in output and in every gradient."""
 
-import dataclasses
 import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, assume, example, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from mtsnet_arch import ops
@@ -16,8 +15,8 @@ from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
 from mtsnet_arch.ops.backends import choose_backend
+from tests.kernels.checking import DEVICE, NEEDS_TRITON, assert_close
 
-NEEDS_TRITON = pytest.mark.skipif(not coverage.HAS_TRITON, reason="Triton is not installed")
 both_families = pytest.mark.parametrize("backend", ["numba", pytest.param("triton", marks=NEEDS_TRITON)])
 every_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 # The interpreter warns of the lanes that overhang an image too, which are never stored.
@@ -67,10 +66,6 @@ def poison(backend, patch):
         poisoned = PoisonedTorch()
         patch.setattr("mtsnet_arch.kernels.cuda.launch.torch", poisoned)
         patch.setattr(torch.backends.cudnn, "allow_tf32", False)
-        if interpreted(backend):  # it spends half its time on overflow checks whose results it discards
-            from triton.runtime.interpreter import interpreter_builder as builder
-
-            patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
     return poisoned
 
 
@@ -79,7 +74,7 @@ def interpreted(backend):
 
 
 def generated(*strategies, **named_strategies):
-    """`given`, for both families. The interpreter is slow, so it gets fewer cases."""
+    """`given`, for both families. The interpreter is slow, so it gets fewer cases, which `assume` keeps small."""
 
     def decorate(test):
         @both_families
@@ -121,7 +116,7 @@ def check(backend, operation, shapes, seed, dtype=torch.float32, spread=1.0, str
     tolerance = 2e-5 if dtype == torch.float32 else 2 * torch.finfo(dtype).eps
     for index, (result, wanted) in enumerate(zip(results, with_grads(expected, exact), strict=True)):
         assert result.shape == wanted.shape and result.dtype == dtype
-        assert (result - wanted).norm() <= tolerance * wanted.norm(), f"result {index} of {operation}"
+        assert_close(result, wanted, tolerance, f"in result {index} of {operation}")
 
 
 def check_each_precision(backend, operation, shapes, seed):
@@ -144,6 +139,59 @@ def tensor_sum_shapes(image, out_channels, windows, terms, norm=True):
     return [image, *[image[1:2] if norm else None] * 2, *itertools.chain(*scale)]
 
 
+def scaled_shapes(batch, channels, scales, unit, repeats, norm):
+    """A tensor sum whose windows are multiples of `unit`: height and width in, then out."""
+    size = [unit[axis] * math.lcm(*(scale[axis] for scale in scales)) * repeats[axis] for axis in (0, 1)]
+    # With two channels the norm is a step function, which float32 cannot differentiate.
+    shapes = [(batch, channels[0], *size), *[(channels[0],) if norm and channels[0] > 2 else None] * 2]
+    for down, across, terms in scales:
+        shapes += [(terms, down * unit[0], down * unit[2]), (terms, across * unit[1], across * unit[3])]
+        shapes.append((terms, *channels))
+    return shapes
+
+
+EXAMPLES = {
+    "tensor_sum": [
+        scaled_shapes(1, (56, 56), [(1, 1, 3), (2, 2, 3), (4, 4, 3), (8, 8, 3)], (8, 8, 8, 8), (1, 2), True),
+        scaled_shapes(2, (3, 56), [(1, 1, 9), (8, 8, 9)], (8, 8, 8, 8), (1, 1), False),
+        scaled_shapes(1, (3, 3), [(1, 1, 2), (2, 2, 2)], (17, 18, 32, 32), (2, 3), False),
+        scaled_shapes(2, (10, 7), [(1, 2, 2), (3, 1, 3)], (2, 6, 5, 3), (3, 5), True),
+        scaled_shapes(1, (18, 9), [(1, 1, 1)], (6, 34, 3, 47), (2, 3), False),
+        scaled_shapes(1, (140, 7), [(1, 1, 3)], (4, 4, 4, 4), (1, 1), False),  # products deeper than MOST_DEPTH
+    ],
+    "multi_head_gate": [
+        gate_shapes((1, 56, 64, 64), 4, 4),
+        gate_shapes((1, 180, 20, 20), 6, 6),
+        gate_shapes((1, 3, 1, 1), 1, 4, residual=False),
+    ],
+    "gated_feed_forward": [feed_forward_shapes((1, 56, 64, 64), 123), feed_forward_shapes((1, 180, 20, 20), 360)],
+}
+WIDE_WINDOWS = [
+    scaled_shapes(1, (3, 3), [(1, 1, 12), (2, 2, 12), (8, 8, 12)], (20, 20, 7, 7), (1, 2), False),
+    scaled_shapes(1, (8, 3), [(1, 1, 1)], (400, 2, 2, 2), (1, 1), False),
+]
+
+
+@both_families
+@pytest.mark.parametrize(("operation", "shapes"), [(name, one) for name, cases in EXAMPLES.items() for one in cases])
+def test_examples(backend, operation, shapes):
+    if interpreted(backend) and operation != "tensor_sum":  # it would take half a minute over every row
+        image = shapes[0]
+        shapes = [(*image[:2], min(image[2], 2), image[3]) if shape == image else shape for shape in shapes]
+    check_each_precision(backend, operation, shapes, 0)
+
+
+@both_families
+@pytest.mark.parametrize("shapes", WIDE_WINDOWS)
+def test_windows_wider_than_tritons_tiles(backend, shapes):
+    if backend == "numba":
+        return check_each_precision(backend, "tensor_sum", shapes, 0)
+    tensors = [shape and torch.randn(shape, device=DEVICE) for shape in shapes]
+    assert "windows of up to 64" in choose_backend(backend, "tensor_sum", tensors).reason
+    exact = definitions.tensor_sum(*(tensor if tensor is None else tensor.double() for tensor in tensors))
+    assert_close(ops.tensor_sum(*tensors, backend=backend), exact, 2e-5)
+
+
 @generated(
     batch=batches,
     channels=st.tuples(st.integers(1, 20), st.integers(1, 20)),
@@ -153,31 +201,15 @@ def tensor_sum_shapes(image, out_channels, windows, terms, norm=True):
     norm=st.booleans(),
     seed=seeds,
 )
-@example(1, (56, 56), [(1, 1, 3), (2, 2, 3), (4, 4, 3), (8, 8, 3)], (8, 8, 8, 8), (1, 2), True, 0)
-@example(2, (3, 56), [(1, 1, 9), (8, 8, 9)], (8, 8, 8, 8), (1, 1), False, 0)
-@example(1, (3, 3), [(1, 1, 12), (2, 2, 12), (8, 8, 12)], (20, 20, 7, 7), (1, 2), False, 0)
-@example(1, (3, 3), [(1, 1, 2), (2, 2, 2)], (17, 18, 32, 32), (2, 3), False, 0)
-@example(2, (10, 7), [(1, 2, 2), (3, 1, 3)], (2, 6, 5, 3), (3, 5), True, 0)
-@example(1, (18, 9), [(1, 1, 1)], (6, 34, 3, 47), (2, 3), False, 0)
-@example(1, (140, 7), [(1, 1, 3)], (4, 4, 4, 4), (1, 1), False, 0)  # products deeper than MOST_DEPTH
-@example(1, (8, 3), [(1, 1, 1)], (400, 2, 2, 2), (1, 1), False, 0)
 def test_tensor_sum(backend, batch, channels, scales, unit, repeats, norm, seed):
-    size = [unit[axis] * math.lcm(*(scale[axis] for scale in scales)) * repeats[axis] for axis in (0, 1)]
-    # With two channels the norm is a step function, which float32 cannot differentiate.
-    shapes = [(batch, channels[0], *size), *[(channels[0],) if norm and channels[0] > 2 else None] * 2]
-    for down, across, terms in scales:
-        shapes += [(terms, down * unit[0], down * unit[2]), (terms, across * unit[1], across * unit[3])]
-        shapes.append((terms, *channels))
-    if interpreted(backend):  # it gets the small ones of these cases, and the fixed ones below
-        tiles = [math.ceil(size[axis] * max(1, unit[axis + 2] / unit[axis]) / 16) for axis in (0, 1)]
+    shapes = scaled_shapes(batch, channels, scales, unit, repeats, norm)
+    if interpreted(backend):
+        tiles = [math.ceil(shapes[0][2 + axis] * max(1, unit[axis + 2] / unit[axis]) / 16) for axis in (0, 1)]
         assume(batch * math.prod(tiles) * sum(scale[2] for scale in scales) * channels[0] <= 30)
     check_each_precision(backend, "tensor_sum", shapes, seed)
 
 
 @generated(batches, st.integers(1, 4), st.integers(1, 12), st.integers(1, 4), sides, sides, st.booleans(), seeds)
-@example(1, 4, 14, 4, 64, 64, True, 0)
-@example(1, 6, 30, 6, 20, 20, True, 0)
-@example(1, 1, 3, 4, 1, 1, False, 0)
 def test_multi_head_gate(backend, batch, groups, group_width, heads, height, width, residual, seed):
     assume(not interpreted(backend) or batch * heads * math.ceil(height * width / 128) <= 4)
     shapes = gate_shapes((batch, groups * group_width, height, width), groups, heads, residual)
@@ -185,8 +217,6 @@ def test_multi_head_gate(backend, batch, groups, group_width, heads, height, wid
 
 
 @generated(batches, st.integers(3, 30), st.integers(1, 70), sides, sides, seeds)
-@example(1, 56, 123, 64, 64, 0)
-@example(1, 180, 360, 20, 20, 0)
 def test_gated_feed_forward(backend, batch, channels, hidden, height, width, seed):
     assume(not interpreted(backend) or batch * math.ceil(hidden / 32) * math.ceil(height * width / 128) <= 2)
     check_each_precision(

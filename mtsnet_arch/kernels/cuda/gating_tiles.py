@@ -8,7 +8,7 @@ in registers. Tiles are [unit, column], or [head, unit, column]: a thread then n
 import triton
 import triton.language as tl
 
-from mtsnet_arch.kernels.cuda.tiles import product, rounded, store
+from mtsnet_arch.kernels.cuda.tiles import below, product, rounded, store
 
 
 @triton.jit
@@ -86,7 +86,7 @@ def _planar_row(
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """Offsets and mask of a row of [B, CHANNELS, H, W]. Rows above `top` are unfinished."""
     offsets = ((image * CHANNELS + channel) * height * width + column) + row * width
-    return offsets, (channel < CHANNELS) & (column < tl.where((row >= top) & (row < height), width, 0))
+    return offsets, (channel < CHANNELS) & below(column, width, (row >= top) & (row < height))
 
 
 @triton.jit
@@ -175,6 +175,6 @@ def sides_backward(
             offsets, mask = _planar_row(image, unit, row - 1, column, top, height, width, UNITS)
             store(gated + offsets, left * right, mask)
         pointers = grad_sides + (row - 1).to(tl.int64) * width * (WIDE // GROUPS)
-        present = (step >= 2) & (row <= height) & (column < width)
+        present = below(column, width, (row > top) & (row <= height))
         store(pointers, grad_gated.to(tl.float32) * right, present)
         store(pointers + PADDED_UNITS, grad_gated.to(tl.float32) * left, present)

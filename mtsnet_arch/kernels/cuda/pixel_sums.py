@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mtsnet_arch.kernels.cuda import tuning
 from mtsnet_arch.kernels.cuda.launch import allocate, ceil_div, launch, share_steps
-from mtsnet_arch.kernels.cuda.tiles import locate, neighbour, product
+from mtsnet_arch.kernels.cuda.tiles import below, locate, neighbour, product
 
 
 def sum_outer_products(left: Tensor, right: Tensor, width: int, mode: str, taps: int = 1) -> Tensor:
@@ -51,7 +51,7 @@ def _sum_outer_products(
     total = tl.full((BLOCK_ROWS, BLOCK_COLUMNS), 0.0, tl.float32)
     for step in range(steps):
         image, pixel = locate(share * steps + step, height * width, BLOCK_PIXELS)
-        present = (pixel < height * width) & (image < batch)
+        present = below(pixel, height * width, image < batch)
         source, mask = pixel.to(tl.int64)[:, None], present[:, None] & (column < COLUMNS)[None, :]
         if TAPS > 1:
             source, inside = neighbour(pixel[:, None], (column // CHANNELS)[None, :], height, width)

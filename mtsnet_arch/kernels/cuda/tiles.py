@@ -36,6 +36,12 @@ def product(left: tl.tensor, right: tl.tensor, total: tl.tensor, DTYPE: tl.const
 
 
 @triton.jit
+def below(index: tl.tensor, limit: tl.tensor, condition: tl.tensor) -> tl.tensor:
+    """(index < limit) & condition. Triton 3.9's interpreter makes integers of a scalar condition that it broadcasts."""
+    return index < tl.where(condition, limit, 0)
+
+
+@triton.jit
 def locate(tile: tl.tensor, pixels: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """A tile's image, as int64, and the numbers of its pixels. The last tile of an image may overhang."""
     tiles = (pixels + BLOCK - 1) // BLOCK
