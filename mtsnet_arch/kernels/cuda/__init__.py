@@ -1,1 +1,1 @@
-"""Fused Triton kernels for NVIDIA GPUs. Of these modules, only `coverage` loads without Triton."""
+"""Fused Triton kernels for NVIDIA GPUs. Of these modules, `coverage` and `installation` load without Triton."""

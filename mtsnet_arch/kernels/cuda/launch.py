@@ -8,9 +8,12 @@ import triton.language as tl
 from torch import Tensor
 
 from mtsnet_arch.kernels.cuda.coverage import INTERPRETED
+from mtsnet_arch.kernels.cuda.installation import keep_cache_local
 
 WORKSPACE_BYTES = 2**30
 FEWEST_STEPS = 8  # with fewer, a program spends more on starting and finishing than on its steps
+
+keep_cache_local()
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **settings: Any) -> None:

@@ -1,0 +1,56 @@
+"""What surrounds the kernels on this machine: the driver, Triton, the C compiler it needs, and its cache."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import sysconfig
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+DRIVER_FILE, MOUNTS_FILE = Path("/proc/driver/nvidia/version"), Path("/proc/self/mounts")
+SHARED_DISKS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "afs", "panfs", "wekafs", "fuse.")
+
+
+def driver_version() -> str:
+    found = DRIVER_FILE.exists() and re.search(r"\b\d{3,}\.\d+(\.\d+)?", DRIVER_FILE.read_text())
+    return found[0] if found else "unknown"
+
+
+def describe() -> dict[str, str]:
+    """All but the card that decides whether the kernels work. Nodes that share a home folder can differ in any."""
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # as Triton looks for it
+    has_headers = Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists()
+    return {
+        "driver": driver_version(),
+        "torch": torch.__version__,
+        "Triton": import_module("triton").__version__,
+        "Python": ".".join(platform.python_version_tuple()[:2]) + ("" if has_headers else " without headers"),
+        "C compiler": "found" if compiler else "missing",
+        "kernels": hashlib.sha256(source).hexdigest()[:12],
+    }
+
+
+def keep_cache_local() -> None:
+    """Move Triton's cache off a shared disk, where one node replaces a file that another is reading."""
+    cache = import_module("triton").knobs.cache
+    if "TRITON_CACHE_DIR" in os.environ or not _is_shared(Path(cache.dir)):
+        return
+    parent = Path("/tmp" if _is_shared(Path(tempfile.gettempdir())) else tempfile.gettempdir())
+    folder = parent / f"mtsnet-triton-{os.getuid()}"
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    is_private = status.st_uid == os.getuid() and not status.st_mode & 0o022  # Triton loads libraries from it
+    os.environ["TRITON_CACHE_DIR"] = str(folder) if is_private else tempfile.mkdtemp(prefix=folder.name, dir=parent)
+
+
+def _is_shared(path: Path) -> bool:
+    mounts = [line.split() for line in MOUNTS_FILE.read_text().splitlines()] if MOUNTS_FILE.exists() else []
+    kinds = {Path(folder.replace(r"\040", " ")): kind for _, folder, kind, *_ in mounts}
+    path = path.resolve()
+    return next((kinds[one] for one in (path, *path.parents) if one in kinds), "").startswith(SHARED_DISKS)
