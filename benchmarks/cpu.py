@@ -28,8 +28,8 @@ from torch import Tensor, nn
 from mtsnet_arch import MHG, MTS, GatedFeedForward, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, restore, set_backend
 from mtsnet_arch.checkpoints.released import to_released_keys
 from mtsnet_arch.experiments.plotting import plot_lines
+from mtsnet_arch.experiments.small_networks import tensor_sum_classifier
 from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
-from mtsnet_arch.networks.small import tensor_sum_classifier
 
 Forward = Callable[[Tensor], Tensor]
 Shape = tuple[int, int, int]  # batch, height, width

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mtsnet_arch.networks import MTSNet as MTSNet
     from mtsnet_arch.networks import VanillaCNN as VanillaCNN
     from mtsnet_arch.networks import VanillaMTSNet as VanillaMTSNet
+    from mtsnet_arch.networks import as_network as as_network
 
 __version__ = "0.1.0"
 
@@ -28,7 +29,7 @@ _EXPORTS = {
     "checkpoints": ("load_network", "save_network"),
     "inference.tiling": ("restore",),
     "layers": ("GTS", "MHG", "MTS", "GatedFeedForward", "MTSBlock", "NonlinearLayer", "set_backend"),
-    "networks": ("MTSCSNet", "MTSNet", "VanillaCNN", "VanillaMTSNet"),
+    "networks": ("MTSCSNet", "MTSNet", "VanillaCNN", "VanillaMTSNet", "as_network"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -37,3 +37,10 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         cure = f'scripts/setup.sh {extra}; or, in an environment of your own, pip install ".[{extra}]"'
         raise InputError(f"{error.name} is not installed. In the checkout, run {cure}") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it only on CUDA: on the CPU and on a Mac it raises a plain RuntimeError."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
+    )

@@ -18,12 +18,10 @@ from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.plotting import new_figure, save_figure
 from mtsnet_arch.inference.devices import choose_device
 from mtsnet_arch.inference.evaluation import Evaluation
-from mtsnet_arch.inference.tiling import AnySize
 
 
 def paper_swinir() -> torch.nn.Module:
-    network = SwinIR(PATCH, embed_dim=90, depths=[4], num_heads=[6], window_size=8, mlp_ratio=2, upscale=1)
-    return AnySize(network, window=8, in_chans=3)
+    return SwinIR(PATCH, embed_dim=90, depths=[4], num_heads=[6], window_size=8, mlp_ratio=2, upscale=1)
 
 
 # All have the global residual.

@@ -12,29 +12,29 @@ from typing import Any
 
 import torch
 
+from mtsnet_arch.experiments import small_networks
 from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.labelled import load_splits
 from mtsnet_arch.experiments.plotting import plot_lines
 from mtsnet_arch.experiments.small_tasks import classification_accuracy, compression_psnr
 from mtsnet_arch.inference.devices import choose_device
-from mtsnet_arch.networks import small
 
 
 def contenders(task: str, classes: int, terms: list[int], ranks: list[int]) -> list[tuple[str, Any, float]]:
     """Name, builder and learning rate. The rates come from short runs on a held-out tenth of MNIST's training set."""
     if task == "compression":
         return [
-            *(("MTS", partial(small.mts_autoencoder, num_terms=count), 3e-2) for count in terms),
-            *(("tensor train", partial(small.tensor_train_autoencoder, rank=rank), 3e-2) for rank in ranks),
-            ("dense", small.dense_autoencoder, 1e-2),
+            *(("MTS", partial(small_networks.mts_autoencoder, num_terms=count), 3e-2) for count in terms),
+            *(("tensor train", partial(small_networks.tensor_train_autoencoder, rank=rank), 3e-2) for rank in ranks),
+            ("dense", small_networks.dense_autoencoder, 1e-2),
         ]
-    tensor_sum = partial(small.tensor_sum_classifier, num_classes=classes)
-    tensor_train = partial(small.tensor_train_classifier, num_classes=classes)
+    tensor_sum = partial(small_networks.tensor_sum_classifier, num_classes=classes)
+    tensor_train = partial(small_networks.tensor_train_classifier, num_classes=classes)
     return [
         *(("TensorSum", partial(tensor_sum, num_terms=count), 5e-2) for count in terms),
         *(("TensorSum+", partial(tensor_sum, num_terms=count, plus=True), 1e-2) for count in terms),
         *(("tensor train", partial(tensor_train, rank=rank), 3e-2) for rank in ranks),
-        ("dense", partial(small.dense_classifier, num_classes=classes), 3e-3),
+        ("dense", partial(small_networks.dense_classifier, num_classes=classes), 3e-3),
     ]
 
 

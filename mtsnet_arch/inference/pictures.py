@@ -9,10 +9,11 @@ from mtsnet_arch.data.images import Picture, Pixels
 from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.tiling import fill_by_tiles, run_network
+from mtsnet_arch.networks import as_network
 
 
 def image_channels(network: nn.Module) -> int:
-    channels = getattr(network, "in_chans", None)
+    channels = as_network(network).in_chans
     if channels not in (1, 3):
         raise InputError(f"these weights are a {type(network).__name__} that does not take grey or RGB images")
     return channels
@@ -28,7 +29,7 @@ def restore_picture(
     network: nn.Module, picture: Picture, tile: int | None = None, self_ensemble: bool = False
 ) -> Picture:
     """Only one tile at a time is ever in floating point."""
-    pixels, scale, channels = picture.pixels, getattr(network, "upscale", 1), image_channels(network)
+    pixels, scale, channels = picture.pixels, as_network(network).upscale, image_channels(network)
     restored = np.empty((len(pixels) * scale, pixels.shape[1] * scale, pixels.shape[2]), pixels.dtype)
 
     def compute(rows: slice, columns: slice) -> Tensor:

@@ -1,40 +1,32 @@
 """Running a network on an image of any size, in bounded memory."""
 
+import logging
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mtsnet_arch.errors import InputError
-from mtsnet_arch.layers import MTSBlock
-from mtsnet_arch.layers.padding import Size, crop, pad_reflect
-from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, bands
+from mtsnet_arch.errors import InputError, is_out_of_memory
+from mtsnet_arch.kernels.cpu.memory import free_idle
+from mtsnet_arch.layers.padding import Size
+from mtsnet_arch.networks import ImageNetwork, as_network
+from mtsnet_arch.networks.measuring import placement
 from mtsnet_arch.ops import check_image
 
 BANDED_PIXELS = 4096 * 3072  # in the output of a tile that runs in bands, which is still held whole a few times over
+LEAST_KEPT = 64  # however small a tile is asked for, its margins are not all of it
 
 
 class NonFiniteOutput(InputError):
     pass
 
 
-class AnySize(nn.Module):
-    """Gives a foreign network what tiling needs. SwinIR, for one, takes only whole windows."""
-
-    def __init__(
-        self, network: nn.Module, window: int, in_chans: int, upscale: int = 1, arguments: tuple[Any, ...] = ()
-    ):
-        super().__init__()
-        self.network, self.window, self.arguments = network, window, arguments
-        self.in_chans, self.upscale = in_chans, upscale
-        self.size_multiple = getattr(network, "size_multiple", (window, window))
-
-    def forward(self, image: Tensor) -> Tensor:
-        output = self.network(pad_reflect(image, (self.window, self.window)), *self.arguments)
-        return crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale)
+def AnySize(network: nn.Module, window: int, in_chans: int, upscale: int, arguments: tuple[Any, ...]) -> nn.Module:
+    return as_network(network, in_chans, arguments)
 
 
 class Span(NamedTuple):
@@ -54,13 +46,18 @@ class Span(NamedTuple):
     def write(self, scale: int) -> slice:
         return slice(self.keep_start * scale, self.keep_stop * scale)
 
+    def widened(self, pixels: int) -> "Span":
+        return Span(
+            self.start, self.stop, max(self.start, self.keep_start - pixels), min(self.stop, self.keep_stop + pixels)
+        )
 
-def margin(network: nn.Module) -> int:
-    """Context around a tile, in pixels: all that a plain CNN sees, or 64 for every two MTS blocks."""
-    if isinstance(network, VanillaCNN):
-        return len(network.layers)
-    layers = sum(len(block.layers) for block in network.modules() if isinstance(block, MTSBlock))
-    return 64 * max(1, math.ceil(layers / 8))
+    def ramps(self, overlap: int, scale: int) -> tuple[Tensor, Tensor]:
+        """Over the widened span: its share as it fades in from the tile before, and as it fades out to the next."""
+        written = self.widened(overlap // 2).write(scale)
+        places = (torch.arange(written.start, written.stop) + 0.5) / scale
+        rising = (places - self.keep_start) / overlap + (0.5 if self.keep_start > self.start else 1)
+        falling = (self.keep_stop - places) / overlap + (0.5 if self.keep_stop < self.stop else 1)
+        return rising.clamp(max=1), falling.clamp(max=1)
 
 
 def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
@@ -69,7 +66,7 @@ def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     # Tiles start on the window grid. The two at the ends need context on one side only.
     cells, border = math.ceil(size / grid), math.ceil(context / grid)
     inner = max(1, cells - 2 * border)
-    count = math.ceil(inner / max(1, tile // grid - 2 * border))
+    count = math.ceil(inner / max(math.ceil(min(context, LEAST_KEPT) / grid), tile // grid - 2 * border))
     cuts = [0, *((border + inner * index // count) * grid for index in range(1, count)), size]
     return [
         Span(max(0, start - border * grid), min(size, stop + border * grid), start, stop)
@@ -77,20 +74,15 @@ def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     ]
 
 
-def _pipeline(network: nn.Module) -> bands.Pipeline | None:
-    inner = network.network if isinstance(network, AnySize) else network
-    inner = inner.refiner if type(inner) is MTSCSNet and inner.refiner else inner
-    return bands.pipeline(inner) if type(inner) in (MTSNet, VanillaMTSNet) else None
-
-
-def _largest_tile(network: nn.Module, height: int, width: int, self_ensemble: bool) -> Size:
-    upscale, least = getattr(network, "upscale", 1), 4 * margin(network)
-    side = max(math.isqrt(bands.whole_pixels(network)), least)
+def _largest_tile(network: ImageNetwork, height: int, width: int, self_ensemble: bool) -> Size:
+    if height * width <= network.whole_pixels():  # before a foreign network's reach is measured for nothing
+        return height, width
+    side = max(math.isqrt(network.whole_pixels()), 4 * network.reach)
     if height * width <= side**2:
         return height, width
-    if (pipeline := _pipeline(network)) is None:
+    if (widest := network.widest_in_bands()) is None:
         return side, side
-    area, widest = max(BANDED_PIXELS // upscale**2, 2 * side**2), max(pipeline.widest, side)
+    area, widest = max(BANDED_PIXELS // network.upscale**2, 2 * side**2), max(widest, side)
     if self_ensemble:  # it turns rows into columns, and holds more outputs
         side = min(widest, max(side, math.isqrt(area // 2)))
         return side, side
@@ -102,10 +94,16 @@ def plan_tiles(
     network: nn.Module, height: int, width: int, tile: int | None = None, self_ensemble: bool = False
 ) -> list[tuple[Span, Span]]:
     """Rows and columns of each tile. `tile` is the longest side that one may have, margins included."""
+    network = as_network(network)
     largest = _largest_tile(network, height, width, self_ensemble) if tile is None else (tile, tile)
-    sides = zip((height, width), largest, getattr(network, "size_multiple", (1, 1)), strict=True)
-    rows, columns = (_spans(size, most, margin(network), cell) for size, most, cell in sides)
-    return [(down, across) for down in rows for across in columns]
+    if height <= largest[0] and width <= largest[1]:
+        return [(Span(0, height, 0, height), Span(0, width, 0, width))]
+    sides, context = (
+        zip((height, width), largest, network.size_multiple, strict=True),
+        network.reach + network.overlap // 2,
+    )
+    rows, columns = (_spans(size, most, context, cell) for size, most, cell in sides)
+    return list(product(rows, columns))
 
 
 def fill_by_tiles(
@@ -116,20 +114,66 @@ def fill_by_tiles(
     tile: int | None,
     self_ensemble: bool = False,
 ) -> None:
-    """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, one input tile's output."""
-    scale = getattr(network, "upscale", 1)
-    for down, across in plan_tiles(network, target.shape[1] // scale, target.shape[2] // scale, tile, self_ensemble):
+    """Fill the array or tensor `target` [C, H, W] from `compute(rows, columns)`, one input tile's output.
+
+    When memory runs out, it starts again with smaller tiles.
+    """
+    network = as_network(network)
+    height, width = (side // network.upscale for side in target.shape[1:])
+    tiles = plan_tiles(network, height, width, tile, self_ensemble)
+    while True:
+        try:
+            return _fill(target, network, tiles, compute, convert)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        free_idle()  # out here, where the traceback no longer holds the failed tile's tensors
+        rows, columns = _largest(tiles)
+        side = math.isqrt(rows * columns)
+        while math.prod(_largest(tiles)) >= rows * columns:
+            side = side * 2 // 3
+            if side == 0:
+                raise InputError(f"memory ran out on {columns}x{rows} pixels, and this network has no smaller tile")
+            tiles = plan_tiles(network, height, width, side)
+        logging.getLogger("mtsnet_arch").warning(f"Memory ran out on {columns}x{rows} pixels. Taking --tile {side}.")
+
+
+def _largest(tiles: list[tuple[Span, Span]]) -> Size:
+    return max(((down.stop - down.start, across.stop - across.start) for down, across in tiles), key=math.prod)
+
+
+def _fill(
+    target: Any,
+    network: ImageNetwork,
+    tiles: list[tuple[Span, Span]],
+    compute: Callable[[slice, slice], Tensor],
+    convert: Callable[[Tensor], Any],
+) -> None:
+    scale, overlap = network.upscale, network.overlap if len(tiles) > 1 else 0
+    if overlap:
+        target[:] = 0
+    for down, across in tiles:
+        rows, columns = down.widened(overlap // 2), across.widened(overlap // 2)
         with torch.no_grad():
-            kept = compute(down.read(), across.read())[:, down.keep(scale), across.keep(scale)]
+            kept = compute(down.read(), across.read())[:, rows.keep(scale), columns.keep(scale)]
         if not math.isfinite(kept.sum(dtype=torch.float32)):
             raise NonFiniteOutput("the network's output is not finite; check the weights, or use float32")
-        target[:, down.write(scale), across.write(scale)] = convert(kept)
+        place = target[:, rows.write(scale), columns.write(scale)]
+        place[:] = _fade(place, convert(kept), down, across, overlap, scale) if overlap else convert(kept)
         del kept  # before the next tile needs its memory
 
 
+def _fade(old: Any, new: Any, down: Span, across: Span, overlap: int, scale: int) -> Any:
+    """A running weighted mean: the tiles above and to the left are in `old`, and the others are still to come."""
+    below, (beside, before_next) = down.ramps(overlap, scale)[0][:, None], across.ramps(overlap, scale)
+    share = below * beside * before_next / (1 - below + below * before_next)
+    if isinstance(old, Tensor):
+        return old.lerp(new.to(old), share.to(old))
+    return np.rint(old * (1 - share.numpy()) + new * share.numpy())
+
+
 def run_network(network: nn.Module, image: Tensor, self_ensemble: bool) -> Tensor:
-    weight = next(network.parameters())
-    image = image.to(weight.device, weight.dtype)
+    image = image.to(**placement(network))
     return _eight_ways(network, image) if self_ensemble else network(image)
 
 
@@ -144,13 +188,17 @@ def _eight_ways(network: nn.Module, image: Tensor) -> Tensor:
 def restore(network: nn.Module, image: Tensor, *, tile: int | None = None, self_ensemble: bool = False) -> Tensor:
     """Run `network` on [B, C, H, W] of any size, in tiles where it is large. The result is not clipped.
 
+    Any image-to-image module will do. To measure a foreign one only once, pass `as_network(module)`.
+
     Args:
         tile: the longest side of a tile; by default what keeps the features near 1 GB on a CPU.
         self_ensemble: average over the eight flips and rotations.
     """
-    check_image(image, getattr(network, "in_chans", None))
+    check_image(image)
     batch, channels, height, width = image.shape
-    scale = getattr(network, "upscale", 1)
+    network = as_network(network, channels)
+    check_image(image, network.in_chans)
+    scale = network.upscale
     restored = image.new_empty(batch, channels, height * scale, width * scale)
     for source, target in zip(image, restored, strict=True):
 

@@ -16,6 +16,7 @@ from mtsnet_arch.layers.gate import MHG
 from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.mts import MTS, Windows
 from mtsnet_arch.layers.padding import common_multiple, crop, pad_reflect, padded_size
+from mtsnet_arch.layers.stages import Local, Residual, Stage, convolutions
 
 # What the released networks use: every window in a block's first layer, all but the largest after it.
 DEFAULT_WINDOW_SCHEDULE = ((8, 16, 32, 64), (8, 16, 32))
@@ -33,8 +34,6 @@ class NonlinearLayer(nn.Module):
         use_gate: false takes the gate out, for ablations, and leaves x + alpha * MTS(norm(x)).
         backend: "auto", or the name of the one back end to use.
     """
-
-    reach = 2  # pixels that `across_windows` sees in each direction
 
     def __init__(
         self,
@@ -78,6 +77,9 @@ class NonlinearLayer(nn.Module):
         gated = x + mixed * self.scale[:, None, None] if self.gate is None else self.gate(mixed, x, self.scale)
         del mixed  # lets inference reuse its memory
         return self.feed_forward(gated)
+
+    def stage(self) -> Stage:
+        return Residual([Local(self.within_windows)], Local(self.across_windows, reach=2))
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""
@@ -151,6 +153,9 @@ class MTSBlock(nn.Module):
             recompute = self.use_checkpoint and torch.is_grad_enabled()
             y = checkpoint(layer, y, use_reentrant=False, preserve_rng_state=False) if recompute else layer(y)
         return crop(self.conv(y, padded), x.shape[2], x.shape[3])
+
+    def stage(self) -> Stage:
+        return Residual([layer.stage() for layer in self.layers], convolutions(self.conv))
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""

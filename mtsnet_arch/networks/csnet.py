@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,11 @@ from mtsnet_arch.layers.base import Device, require_counts, require_flags, requi
 from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, pad_reflect_adjoint, padded_size
+from mtsnet_arch.networks import bands
+from mtsnet_arch.networks.base import ImageNetwork, Settings, State
 from mtsnet_arch.networks.dct_start import kept_energy, start_from_dct
 from mtsnet_arch.networks.mtsnet import MTSNet
+from mtsnet_arch.networks.reading import indices, mts_settings, pick, under
 
 # Tried in turn. All divide 256, and larger windows allow finer steps of the ratio.
 DEFAULT_WINDOWS = ((32, 64), (64, 128), (128, 256))
@@ -41,7 +44,7 @@ def choose_windows(
     raise InputError(f"ratio {ratio} is too small for window_sizes {candidate}")
 
 
-class MTSCSNet(nn.Module):
+class MTSCSNet(ImageNetwork):
     """y = A x, with A an MTS layer; proxy = B(gate(y)), with B another; an MTSNet refines the proxy.
 
     A closing step, x + B(y - A x), restores agreement with the measurements. A, B and the gate
@@ -68,7 +71,7 @@ class MTSCSNet(nn.Module):
 
     rectify: Tensor
     data_consistency: Tensor
-    upscale = 1
+    telling_keys = ("sensing.along_channels.0",)
 
     def __init__(
         self,
@@ -124,6 +127,7 @@ class MTSCSNet(nn.Module):
         self.size_multiple = common_multiple(part.size_multiple for part in (self.sensing, self.refiner) if part)
         if init == "dct":
             self._start_as_dct()
+        self.finish_building()
 
     @torch.no_grad()
     def _start_as_dct(self) -> None:
@@ -145,6 +149,7 @@ class MTSCSNet(nn.Module):
     def measurement_size(self, height: int, width: int) -> Size:
         return self.sensing.output_size(*padded_size(height, width, self.sensing.size_multiple))
 
+    @override
     def true_ratio(self, height: int, width: int) -> float:
         """Measurements over the values of an image of this size, with its padding charged."""
         return math.prod(self.measurement_size(height, width)) / (height * width)
@@ -204,6 +209,22 @@ class MTSCSNet(nn.Module):
                 f"an image of size {tuple(size)} has {expected} measurements, got {measurements.shape[2:]}"
             )
 
+    @property
+    @override
+    def reach(self) -> int:
+        """One refiner's. More rounds need no more, because each closes on the tile's own measurements."""
+        return 64 if self.refiner is None else self.refiner.reach
+
+    @override
+    def whole_pixels(self) -> int:
+        return bands.WHOLE_VALUES // self.in_chans if self.refiner is None else self.refiner.whole_pixels()
+
+    @override
+    def widest_in_bands(self) -> int | None:
+        widths = [refiner.widest_in_bands() for refiner in self.refiners()]
+        return None if None in widths or self._compiled_call_impl is not None else min(widths, default=None)
+
+    @override
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates to sense and reconstruct one image."""
         size, measured = padded_size(height, width, self.sensing.size_multiple), self.measurement_size(height, width)
@@ -214,6 +235,24 @@ class MTSCSNet(nn.Module):
         )
         closing_steps = 1 + len(self.later_refiners) if self.data_consistency else 0
         return round_trip * (1 + closing_steps) + sum(parts)
+
+    @classmethod
+    @override
+    def read_settings(cls, state: State) -> Settings:
+        sensing, refiner = mts_settings(under(state, "sensing")), under(state, "refiner")
+        settings = MTSNet.read_settings(refiner) if refiner else {"depths": []}
+        return {
+            "in_chans": sensing["in_channels"],
+            "nonlinearity": "mhg" if "gate.expand" in state else "relu" if state["rectify"] else "identity",
+            "data_consistency": bool(state["data_consistency"]),
+            "num_blocks": len(settings["depths"]),
+            "refiner": {
+                name: value for name, value in settings.items() if name not in ("in_chans", "upscale", "upsampler")
+            },
+            "num_rounds": 1 + len(indices(state, "later_refiners")),
+            "init": "random",
+            **pick(sensing, "window_sizes", "out_window_sizes", "num_terms"),
+        }
 
 
 def _without_autocast(tensor: Tensor) -> torch.autocast:

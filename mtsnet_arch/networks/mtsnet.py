@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,13 @@ from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs, residual_c
 from mtsnet_arch.layers.limits import LIMITS, require_within_limits
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, padded_size
-from mtsnet_arch.networks.bands import run_parts
+from mtsnet_arch.layers.stages import Local, Residual, Stage, convolutions
+from mtsnet_arch.networks.bands import BandedNetwork
+from mtsnet_arch.networks.base import Settings, State
+from mtsnet_arch.networks.reading import block_settings, mts_settings, numbered, pick, under
 from mtsnet_arch.networks.stem import Stem
 from mtsnet_arch.networks.swinir_keys import log_swinir_keys, refuse_unknown_keys
-from mtsnet_arch.networks.upsamplers import build_upsampler
+from mtsnet_arch.networks.upsamplers import build_upsampler, upsampler_settings
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
 
@@ -35,7 +38,7 @@ def all_windows(stem_window_sizes: Windows, window_sizes: Any, depths: Sequence[
     return list(chain(parse_windows("stem_window_sizes", stem_window_sizes), *in_layers))
 
 
-class MTSNet(nn.Module):
+class MTSNet(BandedNetwork):
     """Eq. 9 to 13: a stem, MTS blocks, and a convolution whose output is added to the image.
 
     With an upsampler it follows SwinIR instead: the blocks' output passes one more convolution, is
@@ -61,6 +64,7 @@ class MTSNet(nn.Module):
 
     mean: Tensor
     img_range: Tensor
+    telling_keys = ("stem.mts.along_channels.0",)
 
     def __init__(
         self,
@@ -112,7 +116,7 @@ class MTSNet(nn.Module):
         if upscale > 1 and not upsampler:
             raise InputError(f"upscale {upscale} needs an upsampler, such as 'pixelshuffle'")
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
-        self.in_chans, self.upscale = in_chans, upscale
+        self.in_chans, self.upscale, self.embed_dim = in_chans, upscale, embed_dim
         mean = RGB_MEAN if in_chans == 3 else (0.0,) * in_chans
         self.register_buffer("mean", torch.tensor(mean, **factory).view(1, -1, 1, 1))
         self.register_buffer("img_range", torch.tensor(float(img_range), **factory))
@@ -136,7 +140,7 @@ class MTSNet(nn.Module):
             )
             for index, depth in enumerate(depths)
         ]
-        self.blocks = nn.Sequential(*blocks)
+        self.blocks: Any = nn.Sequential(*blocks)
         self.after_blocks = residual_convolution(embed_dim, resi_connection, backend, **factory) if upsampler else None
         self.head = (
             build_upsampler(upsampler, int(upscale), embed_dim, in_chans, backend, **factory)
@@ -144,20 +148,60 @@ class MTSNet(nn.Module):
             else Conv3x3(embed_dim, in_chans, backend, **factory)
         )
         log_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
+        self.finish_building()
 
     def forward(self, image: Tensor) -> Tensor:
         ops.check_image(image, self.in_chans)
-        output = run_parts(self, (pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
+        output = self.run_body((pad_reflect(image, self.size_multiple) - self.mean).mul_(self.img_range).contiguous())
         output = crop(output, image.shape[2] * self.upscale, image.shape[3] * self.upscale).to(image.dtype)
         output = output / self.img_range
         return (image if self.after_blocks is None else self.mean) + output
 
-    def parts(self) -> list[Any]:
-        body = self.blocks if self.after_blocks is None else (self.blocks, self.after_blocks)
-        return [self.stem, lambda x: as_residual(x, self.mean), body, self.head]
+    @override
+    def body(self, x: Tensor) -> Tensor:
+        x = as_residual(self.stem(x), self.mean)
+        x = self.blocks(x) if self.after_blocks is None else self.after_blocks(self.blocks(x), x)
+        return self.head(x)
 
+    @override
+    def stages(self) -> list[Stage]:
+        blocks = [block.stage() for block in self.blocks]
+        if self.after_blocks is not None:
+            blocks = [Residual(blocks, convolutions(self.after_blocks))]
+        return [self.stem.stage(), Local(lambda x: as_residual(x, self.mean)), *blocks, convolutions(self.head)]
+
+    @property
+    @override
+    def reach(self) -> int:
+        """64 pixels for every eight layers. What lies further away moves the output by less than a grey level."""
+        return 64 * math.ceil(sum(len(block.layers) for block in self.blocks) / 8)
+
+    @override
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image, as the equations have them, padding included."""
         size = padded_size(height, width, self.size_multiple)
-        convolutions = [part for part in (self.after_blocks, self.head) if part is not None]
-        return total_macs([self.stem, *self.blocks], *size) + sum(convolution_macs(c, *size) for c in convolutions)
+        last = [part for part in (self.after_blocks, self.head) if part is not None]
+        return total_macs([self.stem, *self.blocks], *size) + sum(convolution_macs(c, *size) for c in last)
+
+    @classmethod
+    @override
+    def read_settings(cls, state: State) -> Settings:
+        stem, blocks = (
+            mts_settings(under(state, "stem.mts")),
+            [block_settings(block) for block in numbered(state, "blocks")],
+        )
+        deepest = max(blocks, key=lambda block: block["depth"])
+        windows = all_windows(stem["window_sizes"], deepest["window_sizes"], [deepest["depth"]])
+        return {
+            "embed_dim": stem["out_channels"],
+            "in_chans": stem["in_channels"],
+            "depths": [block["depth"] for block in blocks],
+            "num_heads": [block["num_heads"] for block in blocks],
+            "num_groups": next((block["num_groups"] for block in blocks if block["num_groups"]), None),
+            "img_range": float(state["img_range"]),
+            "stem_window_sizes": stem["window_sizes"],
+            "stem_terms": stem["num_terms"],
+            **pick(deepest, "mlp_ratio", "window_sizes", "num_terms", "resi_connection", "use_gate"),
+            **({} if windows_nest(windows) else {"any_windows": True}),
+            **upsampler_settings(state, stem["in_channels"]),
+        }

@@ -8,6 +8,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.layers import MTS
 from mtsnet_arch.layers.convolution import conv3x3, convolution_macs
 from mtsnet_arch.layers.mts import Windows
+from mtsnet_arch.layers.stages import Local, Residual, Stage
 
 
 class Stem(nn.Module):
@@ -15,8 +16,6 @@ class Stem(nn.Module):
 
     All of it is linear, so the merge folds into the weights of both branches.
     """
-
-    reach = 1
 
     def __init__(self, in_chans: int, channels: int, windows: Windows, terms: int, backend: str, **factory: Any):
         super().__init__()
@@ -35,6 +34,9 @@ class Stem(nn.Module):
     def across_windows(self, mixed: Tensor, x: Tensor) -> Tensor:
         kernel = self.merge.weight.flatten(1).chunk(2, 1)[1] @ self.conv.weight.flatten(1)
         return ops.convolve(x, mixed, kernel.view(self.conv.weight.shape), None, backend=self.mts.backend)
+
+    def stage(self) -> Stage:
+        return Residual([Local(self.within_windows)], Local(self.across_windows, reach=1))
 
     def count_macs(self, height: int, width: int) -> int:
         return self.mts.count_macs(height, width) + convolution_macs(self, height, width)

@@ -9,6 +9,8 @@ from torch import nn
 
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.layers.convolution import Conv3x3
+from mtsnet_arch.networks.base import Settings, State
+from mtsnet_arch.networks.reading import numbered
 
 UPSAMPLERS = ("pixelshuffle", "pixelshuffledirect", "nearest+conv")
 FEATURES = 64
@@ -54,3 +56,15 @@ def build_upsampler(
             layers += [Repeat(step).to(factory["device"]), conv(FEATURES, FEATURES), nn.LeakyReLU(0.2, inplace=True)]
         layers += [conv(FEATURES, FEATURES), nn.LeakyReLU(0.2, inplace=True)]
     return nn.Sequential(*layers, conv(FEATURES, out_channels))
+
+
+def upsampler_settings(state: State, in_chans: int) -> Settings:
+    parts = numbered(state, "head")
+    widths = [len(part["weight"]) for part in parts if "weight" in part]
+    if not widths:
+        return {"upsampler": "", "upscale": 1}
+    if len(widths) == 1:
+        return {"upsampler": "pixelshuffledirect", "upscale": math.isqrt(widths[0] // in_chans)}
+    if len(widths) == 2 or widths[1] > widths[0]:
+        return {"upsampler": "pixelshuffle", "upscale": math.prod(math.isqrt(w // widths[0]) for w in widths[1:-1])}
+    return {"upsampler": "nearest+conv", "upscale": math.prod(int(part.get("factor", 1)) for part in parts)}

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from mtsnet_arch import VanillaCNN, VanillaMTSNet
+from mtsnet_arch.experiments import small_networks
 from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.labelled import load_splits
 from mtsnet_arch.experiments.receptive_field import effective_receptive_field
-from mtsnet_arch.networks import small
 from tests.helpers import REPOSITORY, photo, save
 
 MNIST, STL10 = (1, 32, 32), (3, 96, 96)
@@ -31,17 +31,20 @@ def script(monkeypatch, tmp_path, capsys):
 
 def test_table_three():
     counts = [
-        count_parameters(small.tensor_sum_classifier(shape, 10, terms, plus))
+        count_parameters(small_networks.tensor_sum_classifier(shape, 10, terms, plus))
         for shape, terms in ((MNIST, 7), (STL10, 5))
         for plus in (False, True)
     ]
     assert counts == [2709, 11384, 4265, 277380]
     with torch.device("meta"):
-        assert [count_parameters(small.dense_classifier(shape)) for shape in (MNIST, STL10)] == [1059850, 764716042]
+        assert [count_parameters(small_networks.dense_classifier(shape)) for shape in (MNIST, STL10)] == [
+            1059850,
+            764716042,
+        ]
 
 
 @pytest.mark.parametrize("shape", [MNIST, (3, 32, 32), STL10])
-@pytest.mark.parametrize("build", [small.mts_autoencoder, small.tensor_train_autoencoder])
+@pytest.mark.parametrize("build", [small_networks.mts_autoencoder, small_networks.tensor_train_autoencoder])
 def test_autoencoders_keep_an_eighth(shape, build):
     network, images = build(shape), torch.rand(1, *shape)
     assert min(network[:end](images).numel() for end in range(1, len(network) + 1)) * 8 == images.numel()

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +8,8 @@ from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.tensors import to_tensor
-from mtsnet_arch.inference.tiling import BANDED_PIXELS, margin, plan_tiles
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.inference.tiling import BANDED_PIXELS, plan_tiles
 from mtsnet_arch.networks import bands
 
 NETWORKS = {"one block": MTSNet(), "six blocks": MTSNet(depths=[4] * 6), "not on a CPU": MTSNet(device="meta")}
@@ -17,13 +19,13 @@ NETWORKS = {"one block": MTSNet(), "six blocks": MTSNet(depths=[4] * 6), "not on
 @given(st.integers(1, 20000), st.integers(1, 20000), st.booleans())
 def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(name, height, width, self_ensemble):
     network = NETWORKS[name]
-    tiles, context = plan_tiles(network, height, width, None, self_ensemble), margin(network)
+    tiles, context = plan_tiles(network, height, width, None, self_ensemble), network.reach
     assert sum((d.keep_stop - d.keep_start) * (a.keep_stop - a.keep_start) for d, a in tiles) == height * width
     for tile in tiles:
         rows, columns = (span.stop - span.start for span in tile)
         if 56 * rows * columns > bands.WHOLE_VALUES:
             assert rows * columns <= BANDED_PIXELS
-            assert max(columns, rows * self_ensemble) <= bands.pipeline(network).widest
+            assert max(columns, rows * self_ensemble) <= network.widest_in_bands()
         for span, size in zip(tile, (height, width), strict=True):
             assert span.start % 64 == 0 and span.keep_start < span.keep_stop
             assert span.start <= max(0, span.keep_start - context)
@@ -74,3 +76,22 @@ def test_the_self_ensemble_commutes_with_flips_and_rotations():
     for turn in (lambda x: x.mT, lambda x: x.flip(3)):
         torch.testing.assert_close(restore(network, turn(image), self_ensemble=True), turn(expected))
     assert not torch.allclose(expected, restore(network, image), atol=1e-3)
+
+
+def exhaust_the_cpu():
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def exhaust_a_gpu():
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+@pytest.mark.parametrize("exhaust", [exhaust_the_cpu, exhaust_a_gpu, lambda: np.empty(2**60, np.uint8)])
+def test_smaller_tiles_are_taken_when_memory_runs_out(exhaust):
+    network, image, most = VanillaCNN(4, 1), torch.rand(1, 3, 200, 333), 100 * 100
+    expected = network(image)
+    network.register_forward_pre_hook(lambda _, inputs: exhaust() if inputs[0][0, 0].numel() > most else None)
+    torch.testing.assert_close(restore(network, image), expected)
+    most = 10
+    with pytest.raises(InputError, match="no smaller tile"):
+        restore(network, image)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch.layers.stages import Local
 from mtsnet_arch.networks import bands
 
 SMALL = {"window_sizes": [[4, 16], [8]], "stem_window_sizes": [8], "stem_terms": 1, "num_terms": 1}
@@ -21,6 +22,9 @@ NETWORKS = {
     "vanilla ending in MTS": lambda: VanillaMTSNet(4, 1, last_layer="mts"),
     "vanilla CNN": lambda: VanillaCNN(4, 1),
     "sensing": lambda: MTSCSNet(0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1]}),
+    "sensing in rounds": lambda: MTSCSNet(
+        0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1], **SMALL}, num_rounds=2
+    ),
 }
 
 
@@ -38,7 +42,7 @@ def banded(network, image):
 def test_bands_give_the_whole_result(name, height):
     network, image = NETWORKS[name]().double(), torch.rand(2, 3, height, 9, dtype=torch.float64)
     output, runs = banded(network, image)
-    assert runs == 1
+    assert runs == (2 if name == "sensing in rounds" else 1)
     torch.testing.assert_close(output, network(image), atol=1e-11, rtol=1e-11)
 
 
@@ -52,11 +56,11 @@ def test_bands_through_the_kernels(height, width, name):
 @pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla"])
 def test_no_more_bands_are_held_than_the_plan_counts(name):
     def held(stage):
-        if isinstance(stage, bands.Local):
+        if isinstance(stage, Local):
             return int(stage.previous is not None)
         return len(stage.waiting) + sum(map(held, [*stage.stages, stage.merge]))
 
-    stages = bands.pipeline(NETWORKS[name]()).stages
+    stages = NETWORKS[name]().stages()
     for _ in range(20):
         band = torch.rand(1, 3, 64, 64)
         for stage in stages:
