@@ -19,7 +19,7 @@ from measuring import alternate, describe_machine, judged, print_heading, print_
 
 from mtsnet_arch.data.crops import grid_crops
 from mtsnet_arch.data.prepare import Recipe, prepare
-from mtsnet_arch.plugin.datasets import MTSPairedDataset
+from mtsnet_arch.plugin.registered.datasets import MTSPairedDataset
 
 COPIES, CROP, STEP, ROUNDS = 4, 512, 256, 3
 SIDES = {"gt": "target", "lq": "input"}

@@ -96,5 +96,4 @@ def _restore_removed_module() -> None:
 
 
 def _register() -> None:
-    for name in ("archs", "datasets", "losses", "model"):
-        __import__(f"{__package__}.plugin.{name}")
+    import mtsnet_arch.plugin.registered  # noqa: F401

@@ -1,141 +1,203 @@
-"""`mtsnet train` and `mtsnet test`: BasicSR's own pipelines, with their set-up replaced."""
+"""`mtsnet train` and `mtsnet test`: check everything, try a step, and only then start BasicSR's pipeline."""
 
-import argparse
-import importlib
-import logging
+import gc
 import os
-import random
-import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from typing import Any, NamedTuple
 
 import torch
 from basicsr.data import build_dataloader
-from basicsr.utils import check_resume, get_root_logger
-from basicsr.utils import logger as stock_logger
-from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
+from basicsr.utils import get_root_logger, set_random_seed
+from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY
 
+from mtsnet_arch.checkpoints.named import locate_weights
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.plugin import cluster, signals
-from mtsnet_arch.plugin.checks import blaming
-from mtsnet_arch.plugin.datasets import require_one_batch
-from mtsnet_arch.plugin.durable import DurableModel
-from mtsnet_arch.plugin.resume import find_resumption, read_state
-from mtsnet_arch.plugin.run_options import complete_options, read_options
-from mtsnet_arch.plugin.schema import Distribution
-from mtsnet_arch.plugin.stream import SeededSamples, StreamSampler
+from mtsnet_arch.plugin.options.faults import Faults, blaming, in_one_line, refusing
+from mtsnet_arch.plugin.options.loading import dataset_options, load_options
+from mtsnet_arch.plugin.options.registries import named
+from mtsnet_arch.plugin.options.schema import Distribution, Options
+from mtsnet_arch.plugin.patches import pipeline
+from mtsnet_arch.plugin.patches.datasets import build_dataset
+from mtsnet_arch.plugin.patches.models import mended_class
+from mtsnet_arch.plugin.registered.datasets import require_one_batch
+from mtsnet_arch.plugin.run import cluster, signals, trial
+from mtsnet_arch.plugin.run.folder import RunFolder
+from mtsnet_arch.plugin.run.hardware import settle_device
+from mtsnet_arch.plugin.run.plan import Plan
+from mtsnet_arch.plugin.run.stages import stages_after
+from mtsnet_arch.plugin.run.stream import Batches, describe_damage
+from mtsnet_arch.plugin.run.workers import worker_context
 
 
-def launch(arguments: argparse.Namespace, is_train: bool) -> int:
-    """Returns the exit status: 0, or 128 plus the signal that stopped a run."""
-    options = read_options(arguments, is_train)
-    launcher = cluster.detect_launcher(arguments.launcher, os.environ)
-    if launcher != "none":
-        distribution = options.dist_params or Distribution()
-        cluster.join(launcher, options.num_gpu != 0, distribution.backend, distribution.port, arguments.local_rank)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            if options.manual_seed is None:
-                options.manual_seed = cluster.decided_by_first_rank(lambda: random.randrange(10000))
-            opt, stock_arguments = complete_options(options, arguments, Path(folder), is_train)
-            opt["dist"] = launcher != "none"
-            return _train(opt, stock_arguments) if is_train else _test(opt, stock_arguments)
-    finally:
-        if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+class Forecast(NamedTuple):
+    parameters: int
+    timings: list[trial.Timing]
+    notes: list[str]
 
 
-def _rehearse(opt: dict[str, Any]) -> None:
-    """Build the model once in silence. Its refusals must come before the pipeline moves an earlier run aside."""
-    silent = patch.object(logging.getLogger("basicsr"), "disabled", True)
-    with silent, patch.dict(stock_logger.initialized_logger, basicsr=True), torch.random.fork_rng(devices=[]):
+def train(arguments: Namespace) -> int:
+    """Returns the exit status: 0, or 128 plus the signal that stopped the run."""
+    with _prepared(arguments, is_train=True) as launch, signals.deferring_stops():
+        assert launch.batches is not None
+        loaders = [build_dataloader(dataset, launch.opt["datasets"][key]) for key, dataset in launch.scored.items()]
+        launch.claim_folder()
         try:
-            _build_model(opt | {"dist": False, "num_gpu": min(1, opt["num_gpu"])})
-        except (AssertionError, TypeError, ValueError) as error:  # how networks, losses and optimisers refuse
-            raise InputError(f"cannot build the model: {error}") from error
-
-
-def _build_dataset(settings: dict[str, Any]) -> Any:
-    # Not BasicSR's build_dataset, whose first message would start its logger without a file.
-    try:
-        dataset = DATASET_REGISTRY.get(settings["type"])(deepcopy(settings))
-    except (AssertionError, KeyError, OSError) as error:  # how BasicSR's own data sets refuse
-        missing = " is missing" if isinstance(error, KeyError) else ""
-        raise InputError(f"data set {settings['name']}: {error}{missing}") from error
-    if len(dataset) == 0:
-        raise InputError(f"data set {settings['name']} holds no images")
-    return dataset
-
-
-def _build_model(opt: dict[str, Any], **attributes: Any) -> Any:
-    model_class = MODEL_REGISTRY.get(opt["model_type"])
-    if not issubclass(model_class, DurableModel):
-        # Just above BaseModel, so that whatever the model's own class overrides still wins.
-        model_class = type(model_class.__name__, (model_class, DurableModel), {})
-    model = model_class(deepcopy(opt))
-    vars(model).update(attributes)
-    return model
-
-
-def _test(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
-    _rehearse(opt)
-    datasets = {id(settings): _build_dataset(settings) for settings in opt["datasets"].values()}
-    pipeline = importlib.import_module("basicsr.test")
-    with patch.multiple(
-        pipeline,
-        parse_options=lambda *_, **__: (opt, stock_arguments),
-        build_dataset=lambda settings: datasets[id(settings)],
-        build_model=_build_model,
-    ):
-        pipeline.test_pipeline(opt["root_path"])
-    return 0
-
-
-def _train(opt: dict[str, Any], stock_arguments: argparse.Namespace) -> int:
-    resumption = cluster.decided_by_first_rank(partial(find_resumption, opt))
-    state = None
-    if resumption.state_file:
-        state = read_state(resumption.state_file) | {"epoch": 0}  # the loop sees one endless epoch
-        opt["path"]["resume_state"] = resumption.state_file
-        opt["manual_seed"] = state.get("manual_seed", opt["manual_seed"])
-        check_resume(opt, state["iter"])
-        opt["path"]["param_key_g"], opt["path"]["strict_load_g"] = "params", True
-    datasets = {phase: _build_dataset(settings) for phase, settings in opt["datasets"].items()}
-    images, settings, seed = len(datasets["train"]), opt["datasets"]["train"], opt["manual_seed"]
-    replicas = opt["world_size"] if opt["dist"] else max(1, opt["num_gpu"])
-    with blaming(f"data set {settings['name']}"):
-        require_one_batch(images, settings, replicas)
-    _rehearse(opt)
-    batch = settings["batch_size_per_gpu"] * replicas
-    sampler = StreamSampler(images, seed, opt["rank"], opt["world_size"], state["iter"] * batch if state else 0)
-    loader = partial(build_dataloader, num_gpu=opt["num_gpu"], dist=opt["dist"])
-    has_workers = settings["num_worker_per_gpu"] > 0
-    # Workers already read ahead, and a thread beside the step would share its random generators.
-    own_settings = settings | {"persistent_workers": has_workers, "prefetch_mode": None}
-    train_loader = loader(SeededSamples(datasets.pop("train"), seed), own_settings, sampler=sampler)
-
-    def create_loaders(_: Any, logger: Any) -> tuple[Any, ...]:
-        for file in resumption.passed_over:
-            logger.warning(f"{file} is missing or damaged; resuming from {resumption.state_file} instead.")
-        logger.info(f"Training on {images} images, {batch} at a time, for {opt['train']['total_iter']} iterations.")
-        val_loaders = [loader(dataset, opt["datasets"][phase]) for phase, dataset in datasets.items()]
-        return train_loader, sampler, val_loaders, 0, opt["train"]["total_iter"]
-
-    pipeline = importlib.import_module("basicsr.train")
-    replacements: dict[str, Any] = {
-        "parse_options": lambda *_, **__: (opt, stock_arguments),
-        "load_resume_state": lambda _: state,
-        "create_train_val_dataloader": create_loaders,
-        "build_model": partial(_build_model, steps_per_epoch=images / batch),
-    }
-    with patch.multiple(pipeline, **replacements), signals.deferring_stops() as finished:
-        train_loader.worker_init_fn = partial(signals.shield_worker, finished)
-        try:
-            pipeline.train_pipeline(opt["root_path"])
+            pipeline.run_training(
+                launch.opt, launch.plan.folder, launch.plan.state, launch.batches, loaders, launch.build_model
+            )
         except signals.Stopped as stop:
             get_root_logger().warning(str(stop))
             return stop.exit_status
+        except BaseException as error:
+            _save_after(error, launch.model)
+            raise
     return 0
+
+
+def test(arguments: Namespace) -> None:
+    with _prepared(arguments, is_train=False) as launch:
+        if cluster.on_first_rank(launch.plan.folder.path.exists):
+            cluster.on_every_rank(launch.read_every_image)  # earlier results are not moved for a test that will fail
+        launch.claim_folder()
+        pipeline.run_testing(launch.opt, launch.plan.folder, launch.scored, launch.build_model)
+
+
+def dry_run(arguments: Namespace) -> Forecast | None:
+    """None on every rank but the first."""
+    with _prepared(arguments, is_train=True, is_dry=True) as launch, pipeline.silenced():
+        assert launch.batches is not None
+        timings = list(trial.time_run(launch.model, launch.stages, launch.batches, list(launch.scored.values())))
+        parameters = sum(parameter.numel() for parameter in launch.model.net_g.parameters())
+        return Forecast(parameters, timings, launch.notes) if launch.plan.rank == 0 else None
+
+
+def _save_after(error: BaseException, model: Any) -> None:
+    saved = 0
+    with suppress(Exception):  # such as the full disk that ended the run
+        saved = model.save_steps_done()
+    outcome = f"Iteration {saved} is saved; carry on with --auto_resume." if saved else ""
+    get_root_logger().error(f"The run has failed: {in_one_line(error)}. {outcome}".rstrip())
+
+
+@contextmanager
+def _prepared(arguments: Namespace, is_train: bool, is_dry: bool = False) -> Iterator["_Launch"]:
+    source, launcher = Path(arguments.opt).expanduser(), cluster.detect_launcher(arguments.launcher, os.environ)
+    faults = Faults(arguments.opt)
+    options = load_options(source, arguments.force_yml, is_train, faults)
+    if arguments.debug:
+        _shorten_for_debugging(options)
+    notes: list[str] = []
+    with faults.noting():
+        notes = settle_device(options, has_ranks=launcher != "none")
+    if faults.found:
+        _look_for_more(options, faults)
+        faults.refuse_any()
+    if is_train and options.datasets["train"].num_worker_per_gpu:
+        worker_context()  # it imports while the data are checked
+
+    folder = RunFolder(options.name, options.path.experiments_root if is_train else options.path.results_root, is_train)
+    with ExitStack() as held:
+        distribution = options.dist_params or Distribution()
+        held.enter_context(cluster.joined(launcher, options.num_gpu != 0, distribution, arguments.local_rank))
+        if not is_dry:
+            cluster.on_first_rank(lambda: held.enter_context(folder.locked()))
+        launch = _Launch(Plan(options, folder, arguments, faults), source, launcher != "none", notes)
+        with pipeline.silenced():
+            cluster.on_every_rank(lambda: launch.build(faults, held))
+            cluster.on_every_rank(lambda: launch.try_once(arguments.debug))
+        yield launch
+
+
+def _shorten_for_debugging(options: Options) -> None:
+    """As BasicSR does for --debug. It does the same for any name with that word in it, which we do not."""
+    options.name = options.name if options.name.startswith("debug") else f"debug_{options.name}"
+    if options.val:
+        options.val.val_freq = 8
+    if options.logger:
+        options.logger.print_freq, options.logger.save_checkpoint_freq, options.logger.use_tb_logger = 1, 8, False
+
+
+def _look_for_more(options: Options, faults: Faults) -> None:
+    """No model can be built, but the parts whose own options have no fault can."""
+
+    def is_sound(key: str) -> bool:
+        return not any(fault.startswith(key) for fault in faults.found)
+
+    for phase, dataset in options.datasets.items():
+        if is_sound(f"datasets:{phase}") and named(DATASET_REGISTRY, dataset.type):
+            with faults.noting():
+                build_dataset(dataset_options(options, phase))
+    if is_sound("network_g"):
+        with faults.noting(), refusing("network_g"), pipeline.silenced():
+            settings = options.network_g.model_dump()
+            named(ARCH_REGISTRY, settings.pop("type"))(**settings)
+    if options.path.pretrain_network_g:
+        with faults.noting("path:pretrain_network_g"):
+            locate_weights(options.path.pretrain_network_g)
+
+
+class _Launch:
+    """The data and the model of one launch. Until the pipeline starts, `model` is the trial's."""
+
+    def __init__(self, plan: Plan, source: Path, has_ranks: bool, notes: list[str]) -> None:
+        self.plan, self.source, self.notes = plan, source, notes + plan.notes
+        self.opt = plan.for_basicsr(has_ranks)
+        self.stages = stages_after(plan.options, plan.steps_done) if plan.folder.is_train else []
+        self.scored: dict[str, Any] = {}
+        self.batches: Batches | None = None
+        self.model: Any = None
+
+    def build(self, faults: Faults, held: ExitStack) -> None:
+        options, datasets = self.plan.options, {}
+        set_random_seed(self.opt["manual_seed"])
+        for phase, settings in self.opt["datasets"].items():
+            with faults.noting():
+                datasets[phase] = build_dataset(deepcopy(settings))
+        if "train" in datasets:
+            with faults.noting(), blaming(f"data set {options.datasets['train'].name}"):
+                require_one_batch(len(datasets["train"]), options.datasets["train"])
+        if not faults.found or not self.plan.state:  # else the model would only repeat what cannot be resumed
+            with faults.noting(), refusing(""):
+                self.model = mended_class(options.model_type)(deepcopy(self.opt).replacing(dist=False, world_size=1))
+                self.model.is_trial = True
+                if self.plan.state:
+                    self.model.resume_training(deepcopy(self.plan.state))
+        faults.refuse_any()
+        self.scored = {phase: datasets[phase] for phase in options.scored_sets} if options.val else {}
+        if "train" in datasets:
+            batches = Batches(datasets["train"], options, self.plan.steps_done, (self.plan.state or {}).get("samples"))
+            self.batches = held.enter_context(closing(batches))
+
+    def try_once(self, debug: bool) -> None:
+        trial.try_run(self.model, self.stages, self.batches, list(self.scored.values()), debug)
+
+    def read_every_image(self) -> None:
+        for dataset in self.scored.values():
+            for index in range(self.plan.rank, len(dataset), self.plan.ranks):
+                try:
+                    dataset[index]
+                except Exception as error:
+                    raise InputError(describe_damage(dataset, index, error)) from error
+
+    def claim_folder(self) -> None:
+        self.model = None
+        if self.opt["num_gpu"]:  # the trial's model is held by its own optimisers' hooks
+            gc.collect()
+            torch.cuda.empty_cache()
+        self.notes += cluster.on_first_rank(lambda: self.plan.claim_folder(self.source))
+
+    def build_model(self, **attributes: Any) -> Any:
+        """The pipeline calls this once its log is open."""
+        if self.batches is not None:
+            images, batch, total = self.batches.images, self.batches.samples_per_step, self.opt["train"]["total_iter"]
+            get_root_logger().info(f"Training on {images} images, {batch} at a time, for {total} iterations.")
+        set_random_seed(self.opt["manual_seed"] + self.plan.rank)
+        self.model = mended_class(self.opt["model_type"])(deepcopy(self.opt))
+        vars(self.model).update(attributes)
+        for note in self.notes:  # after the network's long description, where they are seen
+            get_root_logger().warning(note)
+        return self.model

@@ -6,6 +6,7 @@ import torch
 from basicsr.data import build_dataloader, build_dataset
 
 from mtsnet_arch.data.prepare import Recipe, prepare
+from mtsnet_arch.plugin.run.workers import worker_context
 from tests.helpers import make_pairs, photo, save
 
 TRAIN = {"name": "set", "phase": "train", "scale": 1, "gt_size": 16, "batch_size_per_gpu": 1, "num_worker_per_gpu": 1}
@@ -16,6 +17,7 @@ STOCK = {"type": "PairedImageDataset", "io_backend": {"type": "disk"}, "use_hfli
 def test_workers_draw_new_crops_every_epoch(tmp_path, kind, repeats):
     settings = TRAIN | kind | make_pairs(tmp_path, 1)
     loader = build_dataloader(build_dataset(settings), settings, 0, sampler=[0], seed=0)
+    loader.multiprocessing_context = worker_context()  # its workers need not import torch anew
     first, second = (next(iter(loader))["gt"] for _ in range(2))
     assert torch.equal(first, second) == repeats
 

@@ -28,9 +28,7 @@ def test_unedited_scripts_train_and_test(options, tmp_path):
 
 
 def test_importing_the_plugin_first_is_not_circular(tmp_path):
-    code = (
-        "import mtsnet_arch.plugin.validation, basicsr; print(basicsr.utils.registry.MODEL_REGISTRY.get('MTSNetModel'))"
-    )
+    code = "import mtsnet_arch.plugin.trained, basicsr; print(basicsr.utils.registry.MODEL_REGISTRY.get('MTSNetModel'))"
     output = finish(start(tmp_path, "-c", code))
     assert "MTSNetModel'>" in output and "could not join" not in output
 

@@ -15,12 +15,13 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mtsnet_arch import MTSNet, load_network
-from mtsnet_arch.plugin.datasets import MTSPairedDataset
-from mtsnet_arch.plugin.durable import DurableModel
-from mtsnet_arch.plugin.optimisation import SCHEDULERS
+from mtsnet_arch.plugin.options.loading import Checked
+from mtsnet_arch.plugin.options.optimisers import SCHEDULERS
+from mtsnet_arch.plugin.patches.steps import Steps
+from mtsnet_arch.plugin.registered.datasets import MTSPairedDataset
 from tests.helpers import log_of, photo, save, weights
+from tests.plugin.conftest import STAGES
 
-STAGES = "datasets:train:iters=[4,1]", "datasets:train:gt_sizes=[8,12]", "datasets:train:mini_batch_sizes=[2,1]"
 PLAIN_SGD = "train:optim_g={type: SGD, lr: 0.01}"
 
 
@@ -45,7 +46,8 @@ def test_stages_set_the_sizes_and_the_last_one_lasts(train, monkeypatch):
     shapes, forward = [], MTSNet.forward
     monkeypatch.setattr(MTSNet, "forward", lambda self, x: (shapes.append(x.shape), forward(self, x))[1])
     train(*STAGES, "val=~")
-    assert shapes == [(2, 3, 8, 8)] * 4 + [(1, 3, 12, 12)] * 2
+    assert shapes[0] == (1, 3, 12, 12)  # the trial takes the largest
+    assert shapes[1:] == [(2, 3, 8, 8)] * 4 + [(1, 3, 12, 12)] * 2
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
@@ -104,9 +106,9 @@ def test_cosine_schedules_follow_the_formula_and_outlast_their_periods():
         rates(lr_scheduler.CosineAnnealingRestartLR, 9, **settings)
 
 
-@pytest.mark.parametrize(("model_class", "copied"), [(BaseModel, False), (DurableModel, True)])
+@pytest.mark.parametrize(("model_class", "copied"), [(BaseModel, False), (Steps, True)])
 def test_the_average_follows_buffers(model_class, copied):
-    model = model_class({"num_gpu": 0, "is_train": True})
+    model = model_class(Checked({"num_gpu": 0, "is_train": True}, None))
     model.net_g, model.net_g_ema = torch.nn.BatchNorm1d(1), torch.nn.BatchNorm1d(1)
     model.net_g.running_mean += 1
     model.net_g.weight.data += 1
@@ -231,9 +233,3 @@ def test_measurement_noise_lowers_the_score_and_the_ratio_is_logged(train):
     logs = [train(*sensing, f"name=at{noise}", f"measurement_noise={noise}") for noise in (0, 50)]
     clean, noisy = (float(re.search(r"# psnr: (\S+)", log)[1]) for log in logs)
     assert clean > noisy + 3 and "True ratio on held: 160.00%" in logs[0]
-
-
-def test_an_unreadable_image_in_a_worker_is_named_without_a_traceback(train, tmp_path):
-    os.truncate(tmp_path / "data/gt/2.png", 200)
-    with pytest.raises(SystemExit, match=r"^error: cannot read \S+2\.png[^\n]*$"):
-        train("datasets:train:num_worker_per_gpu=1", "val=~")

@@ -7,7 +7,7 @@ import torch
 import yaml
 
 from mtsnet_arch import load_network, save_network
-from mtsnet_arch.plugin.option_file import read_option_file
+from mtsnet_arch.plugin.options.files import read_option_file
 from tests.helpers import REPOSITORY, TINY, log_of, make_pairs, photo, save, weights
 
 
@@ -111,7 +111,7 @@ def small_data(values, folder):
 )
 def test_every_recipe_trains_and_its_test_file_scores_the_result(mtsnet, tmp_path, path):
     values = read_option_file(path)
-    mtsnet("train", "-opt", path, "--force_yml", *small_data(values, tmp_path))
+    mtsnet("train", "-opt", path, "--force_yml", "path:pretrain_network_g=~", *small_data(values, tmp_path))
     assert re.search(r"# psnr: \d", log_of(tmp_path, values["name"]))
     assert weights(tmp_path, values["name"]).isfinite().all()
 

@@ -1,35 +1,39 @@
+import json
+import os
 import re
 import subprocess
+import sysconfig
 
 import pytest
+from PIL import Image
 
-from tests.helpers import REPOSITORY, finish, log_of, start
-
-
-def test_the_released_denoiser_scores_as_published(shared, tmp_path):
-    overrides = (
-        f"path:pretrain_network_g={shared}/weights/mts_denoising_sigma25_nb1.pth",
-        f"datasets:test_1:dataroot_gt={shared}/data/Kodak24",
-    )
-    command = REPOSITORY / "basicsr/test.py", "-opt", REPOSITORY / "options/denoise_mtsnet_test.yml"
-    output = finish(start(tmp_path, *command, "--force_yml", *overrides, OMP_NUM_THREADS=2))
-    assert float(re.search(r"# psnr: (\S+)", output)[1]) == pytest.approx(32.494, abs=0.005)
+from tests.helpers import REPOSITORY, log_of
 
 
-def test_gopro_goes_from_its_folders_through_a_stage_change(shared, tmp_path):
+def test_the_test_file_scores_the_released_denoiser_as_evaluate_does(mtsnet, shared, tmp_path):
+    """Which a test of its own holds to the published score, on all of Kodak."""
+    (tmp_path / "photos").mkdir()
+    for path in sorted((shared / "data/Kodak24").iterdir())[:2]:
+        Image.open(path).crop((100, 100, 300, 250)).save(tmp_path / "photos" / path.name)
+    released = shared / "weights/mts_denoising_sigma25_nb1.pth"
+    overrides = f"path:pretrain_network_g={released}", "datasets:test_1:dataroot_gt=photos"
+    mtsnet("test", "-opt", REPOSITORY / "options/denoise_mtsnet_test.yml", "--force_yml", *overrides)
+    (scores,) = json.loads((tmp_path / "results/denoise_mtsnet_test/scores.json").read_text())["sets"].values()
+    printed = mtsnet("evaluate", "-w", released, "--gt", "photos", "--sigma", 25, "--json")
+    expected = json.JSONDecoder().raw_decode(printed)[0]
+    assert scores["mean"] == pytest.approx({key: expected[key] for key in ("psnr", "ssim")}, abs=1e-4)
+    assert scores["mean"]["psnr"] > 28
+
+
+def test_gopro_goes_from_its_folders_through_a_stage_change(mtsnet, shared, tmp_path):
     (tmp_path / "GoPro").mkdir()
     for part in ("train", "test"):
         (tmp_path / "GoPro" / part).symlink_to(shared / "data/GoPro_sample")
-    printed = subprocess.check_output([REPOSITORY / "scripts/prepare_gopro.sh", "GoPro"], cwd=tmp_path, text=True)
+    environment = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
+    printed = subprocess.check_output([REPOSITORY / "scripts/prepare_gopro.sh", "GoPro"], env=environment, text=True)
     assert "Wrote 16 images" in printed
-    sizes = {
-        "gt_size": 128,
-        "batch_size_per_gpu": 2,
-        "iters": [1, 1],
-        "gt_sizes": [64, 128],
-        "mini_batch_sizes": [2, 1],
-    }
-    overrides = [f"datasets:train:{key}={value}" for key, value in sizes.items()]
-    command = REPOSITORY / "basicsr/train.py", "-opt", REPOSITORY / "options/deblur_mtsnet.yml"
-    finish(start(tmp_path, *command, "--force_yml", *overrides, "train:total_iter=2", OMP_NUM_THREADS=2))
+    sizes = "gt_size=128", "iters=[1,1]", "gt_sizes=[64,128]", "mini_batch_sizes=[2,1]", "num_worker_per_gpu=1"
+    overrides = *(f"datasets:train:{size}" for size in sizes), "train:total_iter=2", "val:metrics:ssim=~"
+    small = "network_g:depths=[1]", "network_g:embed_dim=4"  # another test trains the recipe's own network
+    mtsnet("train", "-opt", REPOSITORY / "options/deblur_mtsnet.yml", "--force_yml", *overrides, *small)
     assert re.search(r"From iteration 2: patches of 128.*# psnr: \d", log_of(tmp_path, "deblur_mtsnet"), re.DOTALL)

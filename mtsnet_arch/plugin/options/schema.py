@@ -1,6 +1,6 @@
-"""The keys of an option file, and their types."""
+"""The keys of an option file, their types and their limits."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -10,15 +10,17 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    model_validator,
 )
 
+MAX_SIDE, MAX_BATCH, MAX_BATCH_PIXELS, MAX_WORKERS, MAX_STEPS, MAX_SCALE = 8192, 65536, 2**28, 256, 10**12, 64
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Counts = Annotated[list[PositiveInt], Field(min_length=1)]
+Counts = Annotated[list[PositiveInt], Field(min_length=1, max_length=1000)]
+Scale = Annotated[int, Field(gt=0, le=MAX_SCALE)]
 
 
 class Section(BaseModel):
-    """Unknown keys pass here; `checks` judges them, because other people's classes may read them."""
+    """Unknown keys pass here; `keys` judges them, because other people's classes may read them."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -37,15 +39,16 @@ class Dataset(Section):
     io_backend: dict[str, Any] | None = None
     filename_tmpl: str = "{}"
     meta_info_file: str | None = None
-    gt_size: PositiveInt | None = None
+    gt_size: Annotated[int, Field(gt=0, le=MAX_SIDE)] | None = None
     use_hflip: bool = True
     use_rot: bool = True
     use_shuffle: bool = True
-    batch_size_per_gpu: PositiveInt | None = None
-    num_worker_per_gpu: NonNegativeInt | None = None
+    batch_size_per_gpu: Annotated[int, Field(gt=0, le=MAX_BATCH)] | None = None
+    paper_batch_size: PositiveInt | None = None
+    num_worker_per_gpu: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | None = None
     dataset_enlarge_ratio: PositiveInt = 1
     prefetch_mode: Literal["cpu", "cuda"] | None = None
-    num_prefetch_queue: PositiveInt = 1
+    num_prefetch_queue: Annotated[int, Field(gt=0, le=MAX_WORKERS)] = 1
     pin_memory: bool = False
     persistent_workers: bool = False
     in_ch: Literal[1, 3] = 3
@@ -58,20 +61,7 @@ class Dataset(Section):
     gt_sizes: Counts | None = None
     mini_batch_sizes: Counts | None = None
     phase: str | None = None
-    scale: PositiveInt = 1
-
-    @model_validator(mode="after")
-    def _check_sizes(self) -> Self:
-        stages = {"iters": self.iters, "gt_sizes": self.gt_sizes, "mini_batch_sizes": self.mini_batch_sizes}
-        if len({len(values or ()) for values in stages.values()}) > 1:
-            raise ValueError("iters, gt_sizes and mini_batch_sizes must each have one entry per stage")
-        for name, limit in (("gt_sizes", "gt_size"), ("mini_batch_sizes", "batch_size_per_gpu")):
-            if max(stages[name] or [0]) > (getattr(self, limit) or 0):
-                raise ValueError(f"{name} {stages[name]} may not exceed {limit}, which is {getattr(self, limit)}")
-        for name, sizes in (("gt_size", [self.gt_size or 0]), ("gt_sizes", self.gt_sizes or [])):
-            if any(size % self.scale for size in sizes):
-                raise ValueError(f"{name} {getattr(self, name)} must be a multiple of scale {self.scale}")
-        return self
+    scale: Scale = 1
 
 
 class Paths(Section):
@@ -111,7 +101,7 @@ class Loss(Built):
 
 
 class Train(Section):
-    total_iter: PositiveInt
+    total_iter: Annotated[int, Field(gt=0, le=MAX_STEPS)]
     warmup_iter: int = -1
     ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0
     optim_g: Optimiser
@@ -129,7 +119,7 @@ class Train(Section):
 class Metric(Built):
     crop_border: NonNegativeInt = 0
     test_y_channel: bool = False
-    better: Literal["higher", "lower"] = "higher"
+    better: Literal["higher", "lower"] | None = None
     input_order: Literal["HWC"] = "HWC"
 
 
@@ -152,18 +142,19 @@ class Logger(Section):
 
 class Distribution(Section):
     backend: str = "nccl"
-    port: PositiveInt = 29500
+    port: Annotated[int, Field(gt=0, lt=2**16)] = 29500
 
 
 class Options(Section):
     name: str
     model_type: str
-    scale: PositiveInt = 1
+    imports: list[str] | None = None
+    scale: Scale = 1
     num_gpu: NonNegativeInt | Literal["auto"]
     manual_seed: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     datasets: dict[str, Dataset]
     network_g: Built
-    path: Paths
+    path: Paths = Field(default_factory=Paths)
     train: Train | None = None
     val: Validation | None = None
     logger: Logger | None = None
@@ -178,11 +169,15 @@ class Options(Section):
     is_train: bool = True
     root_path: str | None = None
 
+    @property
+    def scored_sets(self) -> dict[str, Dataset]:
+        return {phase: dataset for phase, dataset in self.datasets.items() if phase != "train"}
 
-# Stock models would ignore these in silence.
-MODEL_ONLY_KEYS = {
-    Options: {"measurement_noise"},
-    Train: {"grad_clip", "accumulation_steps", "precision", "compile", "max_skipped_steps", "lr_multipliers"},
-    Validation: {"tile", "round_output"},
-    Dataset: {"iters", "gt_sizes", "mini_batch_sizes"},
+
+SECTIONS: dict[str, type[Section]] = {
+    "path": Paths,
+    "train": Train,
+    "val": Validation,
+    "logger": Logger,
+    "dist_params": Distribution,
 }

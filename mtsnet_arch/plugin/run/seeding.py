@@ -5,7 +5,7 @@ import random
 import numpy as np
 import torch
 
-STEP, SAMPLE, EPOCH = range(3)
+STEP, SAMPLE, EPOCH, STAND_IN = range(4)
 
 
 def derive_seed(*position: int) -> int:

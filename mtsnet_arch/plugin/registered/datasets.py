@@ -14,14 +14,15 @@ from mtsnet_arch.data.noise import add_test_noise, quantise
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.plugin import schema
-from mtsnet_arch.plugin.checks import blaming, check_keys, parse_section
+from mtsnet_arch.plugin.options import schema
+from mtsnet_arch.plugin.options.faults import blaming
+from mtsnet_arch.plugin.options.loading import checked_dataset
 
 
-def require_one_batch(images: int, opt: dict[str, Any], replicas: int) -> None:
+def require_one_batch(images: int, settings: schema.Dataset) -> None:
     """BasicSR's loop would spin through empty epochs and then save an untrained network."""
-    batch = opt.get("batch_size_per_gpu", 1) * replicas
-    if images * opt.get("dataset_enlarge_ratio", 1) < batch:
+    batch = (settings.batch_size_per_gpu or 1) * get_dist_info()[1]
+    if images * settings.dataset_enlarge_ratio < batch:
         raise InputError(
             f"its {images} images are fewer than one batch of {batch}; "
             "lower batch_size_per_gpu, or raise dataset_enlarge_ratio"
@@ -31,33 +32,26 @@ def require_one_batch(images: int, opt: dict[str, Any], replicas: int) -> None:
 class _Images(torch.utils.data.Dataset[dict[str, Any]]):
     """Random patches for training, and whole images otherwise."""
 
-    paired = False
+    option_keys = frozenset({"dataroot_gt", "filename_tmpl", "gt_size", "use_hflip", "use_rot", "in_ch"})
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
-        with blaming(f"data set {opt.get('name')}"):
-            self.settings = settings = parse_section(schema.Dataset, opt)
-            check_keys(settings, "", own_model=True)
-            self.is_train = settings.phase == "train"
-            self._require("dataroot_gt", *["dataroot_lq"] * self.paired, *["gt_size"] * self.is_train)
-            if settings.meta_info_file or (settings.dataroot_lq and not self.paired):
-                unread = "meta_info_file" if settings.meta_info_file else "dataroot_lq"
-                raise InputError(f"{settings.type} does not read {unread}; remove the key")
+        self.settings = settings = checked_dataset(opt)
+        self.is_train = settings.phase == "train"
+        with blaming(f"data set {settings.name}"):
+            self._require(*sorted(self.option_keys & {"dataroot_gt", "dataroot_lq"}), *["gt_size"] * self.is_train)
             self._check_settings()
             self.images = ImageSet(str(settings.dataroot_gt), settings.dataroot_lq, settings.filename_tmpl)
             self.images.check_sizes(settings.scale)
             if self.is_train:
-                require_one_batch(len(self), opt, get_dist_info()[1])
+                require_one_batch(len(self), settings)
 
     def _require(self, *keys: str) -> None:
-        for key in keys:
-            if getattr(self.settings, key) is None:
-                raise InputError(f"{key} is missing")
+        if missing := [key for key in keys if getattr(self.settings, key) is None]:
+            raise InputError(f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} missing")
 
     def _check_settings(self) -> None:
-        for key in self.settings.model_fields_set:
-            if key.startswith("sigma_") or key.endswith("_probability"):
-                raise InputError(f"{key} needs type: MTSGaussianNoiseDataset")
+        pass
 
     def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
         return lq
@@ -93,7 +87,7 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
 class MTSPairedDataset(_Images):
     """Degraded images with their clean partners."""
 
-    paired = True
+    option_keys = _Images.option_keys | {"dataroot_lq"}
 
 
 @DATASET_REGISTRY.register()
@@ -104,6 +98,10 @@ class MTSCleanDataset(_Images):
 @DATASET_REGISTRY.register()
 class MTSGaussianNoiseDataset(_Images):
     """Clean images with Gaussian noise, which is clipped and rounded only with `quantise_probability`."""
+
+    option_keys = _Images.option_keys | {
+        *("sigma_type", "sigma_range", "sigma_test", "quantise_probability", "grey_probability")
+    }
 
     def _check_settings(self) -> None:
         self._require("sigma_range" if self.is_train else "sigma_test")

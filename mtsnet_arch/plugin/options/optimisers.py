@@ -1,13 +1,13 @@
-"""Optimisers and learning-rate schedules by name."""
+"""The optimisers and schedules that an option file may name. A schedule's rate depends on the step alone."""
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import torch
-from basicsr.models.lr_scheduler import MultiStepRestartLR
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -43,6 +43,30 @@ class CosineAnnealingRestartCyclicLR(LRScheduler):
         share = self.restart_weights[index] * (1 + math.cos(math.pi * progress)) / 2
         floors = (self.eta_mins[index] * group.get("lr_multiplier", 1) for group in self.optimizer.param_groups)
         return [floor + share * (base - floor) for base, floor in zip(self.base_lrs, floors, strict=True)]
+
+
+class MultiStepRestartLR(LRScheduler):
+    """BasicSR's schedule of this name, which works from the rate before and so never leaves the warm-up's last."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        restarts: Sequence[int] = (0,),
+        restart_weights: Sequence[float] = (1,),
+    ) -> None:
+        if len(restarts) != len(restart_weights):
+            raise InputError("train:scheduler needs one entry of restart_weights for each of restarts")
+        self.milestones, self.gamma = Counter(milestones), gamma
+        self.restarts, self.restart_weights = list(restarts), list(restart_weights)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        begun = (one for one in zip(self.restarts, self.restart_weights, strict=True) if one[0] <= self.last_epoch)
+        restart, weight = max(begun, default=(-1, 1))
+        cuts = sum(count for milestone, count in self.milestones.items() if restart < milestone <= self.last_epoch)
+        return [base * weight * self.gamma**cuts for base in self.base_lrs]
 
 
 def _cosine_with_one_floor(

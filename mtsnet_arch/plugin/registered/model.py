@@ -14,22 +14,30 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.networks import MTSCSNet
-from mtsnet_arch.plugin.checks import blaming, parse_options
-from mtsnet_arch.plugin.durable import DurableModel
-from mtsnet_arch.plugin.preflight import check_classes, check_run
-from mtsnet_arch.plugin.progressive import stage_sizes, take_stage
-from mtsnet_arch.plugin.validation import SharedValidation
+from mtsnet_arch.plugin.options.faults import blaming
+from mtsnet_arch.plugin.options.loading import Checked, checked_options
+from mtsnet_arch.plugin.patches.models import Mends, Supervision
+from mtsnet_arch.plugin.patches.steps import gradient_norm
+from mtsnet_arch.plugin.run.hardware import settle_device
+from mtsnet_arch.plugin.run.stages import Stage, stages_after, take_stage
 
 
 @MODEL_REGISTRY.register()
-class MTSNetModel(SharedValidation, DurableModel, SRModel):
+class MTSNetModel(Supervision, SRModel, Mends):
     """Trains any image-to-image network. docs/options.md lists its keys."""
 
+    option_keys = frozenset(
+        {"measurement_noise", "tile", "round_output", "iters", "gt_sizes", "mini_batch_sizes"}
+        | {"grad_clip", "accumulation_steps", "precision", "compile", "lr_multipliers"}
+    )
+    judges_itself = True
+
     def __init__(self, opt: dict[str, Any]) -> None:
-        self.settings = parse_options(opt)
-        opt = self.settings.model_dump(exclude_unset=True)
-        check_run(self.settings, opt["is_train"])
-        check_classes(opt)
+        if not isinstance(opt, Checked):  # under BasicSR's own scripts
+            opt = checked_options(opt)
+            for note in settle_device(opt.settings, opt["dist"]):
+                get_root_logger().warning(note)
+            opt["num_gpu"] = opt.settings.num_gpu
         super().__init__(opt)
         network = self.get_bare_model(self.net_g)
         if self.settings.measurement_noise and not isinstance(network, MTSCSNet):
@@ -45,8 +53,8 @@ class MTSNetModel(SharedValidation, DurableModel, SRModel):
         super().init_training_settings()
         self.forward_pass = torch.compile(self.net_g) if self.recipe.compile else self.net_g
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.recipe.precision == "float16")
-        self.skipped_in_a_row = 0
-        self.stage: tuple[int, int] | None = None
+        self.stages = stages_after(self.settings)
+        self.stage: Stage | None = None
         self.images_since_log, self.last_log_time = 0, time.perf_counter()
 
     def setup_optimizers(self) -> None:
@@ -66,9 +74,6 @@ class MTSNetModel(SharedValidation, DurableModel, SRModel):
         self.optimizers.append(self.optimizer_g)
         self.trained = [parameter for group in groups.values() for parameter in group]
 
-    def feed_data(self, data: dict[str, Any]) -> None:
-        self.lq, self.gt = (data[key].to(self.device, non_blocking=True) for key in ("lq", "gt"))
-
     def optimize_parameters(self, current_iter: int) -> None:
         lq, gt = self._staged_batch(current_iter)
         self.optimizer_g.zero_grad()
@@ -81,27 +86,27 @@ class MTSNetModel(SharedValidation, DurableModel, SRModel):
                 self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
             totals = {name: loss.detach() + totals.get(name, 0) for name, loss in losses.items()}
         self.scaler.unscale_(self.optimizer_g)
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self.trained if p.grad is not None], foreach=True)
-
-        figures = torch.stack([*totals.values(), norm])
-        if self.opt["dist"]:  # every rank must take the same decision
-            torch.distributed.all_reduce(figures)
-        self.log_dict = dict(zip([*totals, "grad_norm"], (figures / self.opt["world_size"]).tolist(), strict=True))
+        norm = gradient_norm(self.trained)
+        self.log_dict = self.judge(totals | {"grad_norm": norm})
         self.images_since_log += len(lq) * self.opt["world_size"]
         if all(map(math.isfinite, self.log_dict.values())):
-            self._step(norm)
-        else:
-            self._skip(current_iter, losses_finite=all(math.isfinite(self.log_dict[name]) for name in totals))
+            self._apply_gradient(norm)
+            return
+        self.scaler.update()
+        # With finite losses, float16 has overflowed, which is how the scaler finds its scale.
+        losses_finite = all(math.isfinite(self.log_dict[name]) for name in totals)
+        if not (losses_finite and self.scaler.is_enabled() and self.scaler.get_scale() > 2**-14):
+            self.skip_step()
 
     def _staged_batch(self, iteration: int) -> tuple[Tensor, Tensor]:
-        stage = stage_sizes(self.settings.datasets["train"], iteration)
-        if stage is None:
+        if not self.settings.datasets["train"].iters:
             return self.lq, self.gt
+        stage = next((stage for stage in self.stages if iteration <= stage.last), self.stages[-1])
         if stage != self.stage:
             self.stage = stage
-            get_root_logger().info(f"From iteration {iteration}: patches of {stage[0]}, in batches of {stage[1]}.")
-        devices = 1 if self.opt["dist"] else max(1, self.opt["num_gpu"])
-        return take_stage(self.lq, self.gt, stage[0], stage[1] * devices)
+            get_root_logger().info(f"From iteration {iteration}: {stage}.")
+        assert stage.side is not None
+        return take_stage(self.lq, self.gt, stage.side, stage.batch)
 
     def _losses(self, lq: Tensor, gt: Tensor, share: float) -> dict[str, Tensor]:
         precision = getattr(torch, self.recipe.precision)
@@ -119,27 +124,13 @@ class MTSNetModel(SharedValidation, DurableModel, SRModel):
             losses |= {name: loss * share for name, loss in both if loss is not None}
         return losses
 
-    def _step(self, norm: Tensor) -> None:
+    def _apply_gradient(self, norm: Tensor) -> None:
         if self.recipe.grad_clip:
             torch.nn.utils.clip_grads_with_norm_(self.trained, self.recipe.grad_clip, norm, foreach=True)
-        self.scaler.step(self.optimizer_g)
+        self.optimizer_g.step()  # not through the scaler, which would wait for the device to learn what we know
         self.scaler.update()
-        self.skipped_in_a_row = 0
         if self.ema_decay > 0:
             self.model_ema(self.ema_decay)
-
-    def _skip(self, iteration: int, losses_finite: bool) -> None:
-        self.scaler.update()
-        if losses_finite and self.scaler.is_enabled() and self.scaler.get_scale() > 2**-14:
-            return  # float16 overflowed, which is how the scaler finds its scale
-        self.skipped_in_a_row += 1
-        get_root_logger().warning(f"Iteration {iteration} is skipped: its loss or gradient is not finite.")
-        if self.skipped_in_a_row >= self.recipe.max_skipped_steps:
-            self.save_on_every_rank(iteration)
-            raise InputError(
-                f"{self.skipped_in_a_row} iterations in a row were not finite. The last good weights are saved as "
-                f"iteration {iteration}. Check the data, or lower train:optim_g:lr"
-            )
 
     def get_current_log(self) -> dict[str, Any]:
         now = time.perf_counter()

@@ -1,0 +1,1 @@
+"""Option files: reading them, and refusing what cannot take effect."""

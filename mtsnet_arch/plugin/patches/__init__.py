@@ -1,0 +1,6 @@
+"""Every patch of BasicSR. Its loop, registries and file formats stay as they are.
+
+- `pipeline`: the set-up around the loop, replaced while our launcher runs.
+- `datasets`: how BasicSR's own data sets find and read their files.
+- `models`: mixes `steps`, `checkpoints` and `validation` into any model. MTSNetModel has them under any launcher.
+"""

@@ -1,0 +1,1 @@
+"""What a run has around the loop: its folder, ranks, samples, stages and signals."""
