@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from mtsnet_arch.cli.restore import Quality
 from mtsnet_arch.cli.weights import Device, Overwrite, Tile, Weights, load, refuse_existing
 
 
@@ -29,6 +30,7 @@ def reconstruct(
     file: Annotated[Path, Argument(help="The measurement file.")],
     output: Annotated[Path, Option("--output", "-o", help="The picture; its suffix chooses the format.")],
     weights: Weights,
+    quality: Quality = None,
     overwrite: Overwrite = False,
     tile: Tile = None,
     device: Device = "auto",
@@ -38,8 +40,8 @@ def reconstruct(
     from mtsnet_arch.inference import sensing
 
     refuse_existing(output, overwrite)
-    file_format(output.suffix)
+    file_format(output.suffix, quality)
     measurements = sensing.read_measurements(file)
     network = sensing.require_sensing(load(weights, device)[0])
-    write_picture(output, sensing.reconstruct_picture(network, measurements, tile))
+    write_picture(output, sensing.reconstruct_picture(network, measurements, tile), quality)
     print(f"Wrote {output} from a true ratio of {measurements.true_ratio:.2%}")

@@ -1,5 +1,7 @@
 """Cutting matching pieces from a clean image and its degraded partner."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mtsnet_arch.data.images import Pixels
@@ -14,10 +16,10 @@ def cut(images: list[Pixels], top: int, left: int, size: int) -> list[Pixels]:
     ]
 
 
-def grid_crops(images: list[Pixels], size: int, step: int) -> list[list[Pixels]]:
+def grid_crops(images: list[Pixels], size: int, step: int) -> Iterator[list[Pixels]]:
     """Crops at every `step`, and flush with the far edges. A side shorter than `size` stays whole."""
     tops, lefts = ([*range(0, side - size, step), max(0, side - size)] for side in images[-1].shape[:2])
-    return [cut(images, top, left, size) for top in tops for left in lefts]
+    return (cut(images, top, left, size) for top in tops for left in lefts)
 
 
 def random_patch(images: list[Pixels], size: int, flip: bool, rotate: bool, rng: np.random.Generator) -> list[Pixels]:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-import cv2
+import imagecodecs
 import lmdb
 import numpy as np
 
 from mtsnet_arch.atomic import write_bytes
-from mtsnet_arch.data.images import Pixels
-from mtsnet_arch.data.stores import META_INFO
+from mtsnet_arch.data.lmdb_index import META_INFO, index_line
+from mtsnet_arch.data.picture import Picture, Pixels
 
 LONGEST_KEY = 200  # LMDB allows 511 bytes, but BasicSR makes file names of keys
 COMMIT_BYTES = 2**26
@@ -21,7 +21,7 @@ COMMIT_BYTES = 2**26
 class Record(NamedTuple):
     key: str
     content: bytes
-    description: str
+    line: str
 
 
 def lmdb_key(name: str) -> str:
@@ -33,14 +33,15 @@ def lmdb_key(name: str) -> str:
 
 
 def encode(key: str, pixels: Pixels, compress: bool) -> Record:
-    """PNG at OpenCV's default settings, which decode fastest; uncompressed, BMP, or stored PNG for 16 bits."""
-    height, width, channels = pixels.shape
-    values = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels
-    if compress or pixels.dtype == np.uint16:
-        _, content = cv2.imencode(".png", values, [] if compress else [cv2.IMWRITE_PNG_COMPRESSION, 0])
+    """PNG at the settings that decode fastest; uncompressed, BMP, or stored PNG for 16 bits."""
+    samples, png = Picture(pixels).samples(), imagecodecs.PNG
+    if compress:
+        content = imagecodecs.png_encode(samples, 1, filter=png.FILTER.SUB, strategy=png.STRATEGY.RLE)
+    elif pixels.dtype == np.uint16:
+        content = imagecodecs.png_encode(samples, 0, filter=png.FILTER.NONE)
     else:
-        _, content = cv2.imencode(".bmp", values)
-    return Record(key, content.tobytes(), f"({height},{width},{channels}) {int(compress)}")
+        content = imagecodecs.bmp_encode(samples)
+    return Record(key, bytes(content), index_line(key, pixels.shape, int(compress), bytes(content)))
 
 
 class LmdbWriter:
@@ -56,7 +57,7 @@ class LmdbWriter:
     def add(self, record: Record) -> None:
         self._pending.append(record)
         self._pending_bytes += len(record.content)
-        self._lines.append(f"{record.key}.png {record.description}\n")
+        self._lines.append(record.line)
         if self._pending_bytes > COMMIT_BYTES:
             self._commit()
 

@@ -88,14 +88,23 @@ class ImageSet:
         else:
             self.pairs = match_names(self.gt, self.lq, template)
 
-    def check_sizes(self, scale: int) -> None:
-        """Read every header. A clean image may exceed `scale` times its partner by less than one of its pixels."""
+    def check_sizes(self, scale: int, tolerated: int = 0) -> None:
+        """Read every header, passing over up to `tolerated` pairs with one that cannot be read.
+
+        A clean image may exceed `scale` times its partner by less than one of its pixels.
+        """
         for pair in self.pairs:
-            height, width = self.gt.size(pair.gt)
-            if self.lq is None or pair.lq is None:
+            try:
+                height, width = self.gt.size(pair.gt)
+                size = None if self.lq is None or pair.lq is None else self.lq.size(pair.lq)
+            except InputError:
+                if (tolerated := tolerated - 1) < 0:
+                    raise
+                continue
+            if self.lq is None or pair.lq is None or size is None:
                 if min(height, width) < scale:
                     raise InputError(f"{self.gt.locate(pair.gt)} is {width}x{height}, too small for scale {scale}")
-            elif (size := self.lq.size(pair.lq)) != (height // scale, width // scale):
+            elif size != (height // scale, width // scale):
                 raise InputError(
                     f"{self.gt.locate(pair.gt)} is {width}x{height} and {self.lq.locate(pair.lq)} is "
                     f"{size[1]}x{size[0]}, which does not agree with scale {scale}"

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.crops import grid_crops
 from mtsnet_arch.data.lmdb_writer import LmdbWriter, Record, encode, lmdb_key
 from mtsnet_arch.data.pairing import ImageSet, Pair
+from mtsnet_arch.data.picture import Pixels
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.parallel import map_ahead
 
-Task = tuple[str, ImageSet, Pair]
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
+type Task = tuple[str, ImageSet, Pair]
+type Piece = tuple[str, list[Pixels]]  # a key, and its image in each LMDB
+type Progress = Callable[[Sequence[Any]], Iterable[Any]]
 MOST_WORKERS = 16
+BATCH_PIXELS = 2**20  # how much a thread encodes at a time
 OUTPUTS = ("gt.lmdb", "lq.lmdb")
 
 
@@ -39,19 +43,21 @@ class Recipe:
             if value is not None and (value < 1 or value % self.scale):
                 raise InputError(f"{name} must be a positive multiple of the scale, {self.scale}; got {value}")
 
-    def records(self, task: Task) -> list[list[Record]]:
+    def batches(self, task: Task) -> Iterable[Sequence[Piece]]:
+        """Reads the pair. Its crops are views, cut only as they are asked for."""
         name, images, pair = task
         gt, lq = images.read(pair, self.scale)
-        sides = [gt] if lq is None else [gt, lq]
+        key, sides = lmdb_key(name), [gt] if lq is None else [gt, lq]
         if lq is None and self.scale > 1:
             sides.append(downscale(sides[0], self.scale))
         if self.crop is None:
-            return [[encode(lmdb_key(name), side, self.compress) for side in sides]]
+            return [[(key, sides)]]
         crops = grid_crops(sides, self.crop // self.scale, (self.step or self.crop) // self.scale)
-        return [
-            [encode(f"{lmdb_key(name)}_s{number:03}", side, self.compress) for side in crop]
-            for number, crop in enumerate(crops, 1)
-        ]
+        pieces = ((f"{key}_s{number:03}", crop) for number, crop in enumerate(crops, 1))
+        return batched(pieces, 1 + BATCH_PIXELS // max(self.crop, 32) ** 2)
+
+    def records(self, batch: Sequence[Piece]) -> list[list[Record]]:
+        return [[encode(key, side, self.compress) for side in sides] for key, sides in batch]
 
 
 def prepare(
@@ -63,7 +69,9 @@ def prepare(
     with _staging(output, names) as staging, ExitStack() as stack:
         writers = [stack.enter_context(closing(LmdbWriter(staging / name))) for name in names]
         workers = min(os.cpu_count() or 1, MOST_WORKERS)
-        for _, future in zip(progress(tasks), map_ahead(recipe.records, tasks, workers), strict=True):
+        pairs = zip(progress(tasks), map_ahead(recipe.batches, tasks, workers), strict=True)
+        batches = (batch for _, future in pairs for batch in future.result())
+        for future in map_ahead(recipe.records, batches, workers):
             for records in future.result():
                 count += 1
                 for writer, record in zip(writers, records, strict=True):

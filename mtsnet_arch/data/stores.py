@@ -1,17 +1,27 @@
 """A folder of images and an LMDB of them, read alike."""
 
+import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from mtsnet_arch.data.images import SUFFIXES, Pixels, decode, read_picture, read_size
+import imagecodecs
+import lmdb
+import numpy as np
+
+from mtsnet_arch.data.formats import png
+from mtsnet_arch.data.images import SUFFIXES, UNREAD_SUFFIXES, read_picture, read_size
+from mtsnet_arch.data.lmdb_index import META_INFO, LmdbIndex
+from mtsnet_arch.data.picture import Pixels
 from mtsnet_arch.errors import InputError
 
-META_INFO = "meta_info.txt"
+PICTURE_SUFFIXES = SUFFIXES | UNREAD_SUFFIXES
+MOST_NAMED = 20
+
+logger = logging.getLogger(__name__)
 
 
 class Store(Protocol):
@@ -34,7 +44,7 @@ def open_store(root: str | Path) -> Store:
 
 
 def find_images(root: Path) -> list[Path]:
-    """Every image file under `root`, sorted. Hidden files and folders, and other kinds of file, are ignored."""
+    """Every picture under `root`, sorted, whether or not we read its format. Hidden files and folders are ignored."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -44,8 +54,8 @@ def find_images(root: Path) -> list[Path]:
         here = Path(folder)
         above = {parent.resolve() for parent in (here, *here.parents)} if folders else set()
         folders[:] = [name for name in folders if not name.startswith(".") and (here / name).resolve() not in above]
-        found += [here / name for name in files if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES]
-    return sorted(found)
+        found += [here / name for name in files if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in PICTURE_SUFFIXES)
 
 
 class FolderStore:
@@ -53,7 +63,18 @@ class FolderStore:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        files = [path.relative_to(root).as_posix() for path in find_images(root)]
+        files: list[str] = []
+        unread: list[str] = []
+        for path in find_images(root):
+            (files if path.suffix.lower() in SUFFIXES else unread).append(path.relative_to(root).as_posix())
+        if unread:
+            listed = ", ".join(unread[:MOST_NAMED]) + (", ..." if unread[MOST_NAMED:] else "")
+            notice = (
+                f"{len(unread)} of the {len(files) + len(unread)} pictures in {root} are in formats that are not read"
+            )
+            if not files:
+                raise InputError(f"{notice}: {listed}")
+            logger.warning(f"{notice}, and are left out: {listed}")
         stems = [file.rpartition(".")[0] for file in files]
         counts = Counter([*stems, *files])
         self._files = {stem if counts[stem] == 1 else file: file for stem, file in zip(stems, files, strict=True)}
@@ -72,45 +93,58 @@ class FolderStore:
 
 
 class LmdbStore:
-    """BasicSR's format: encoded images, listed in meta_info.txt as `key.png (height,width,channels) level`."""
+    """BasicSR's format: encoded images, listed in meta_info.txt."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        if not (root / META_INFO).is_file() or not (root / "data.mdb").is_file():
-            raise InputError(f"{root} is not a whole LMDB: it needs data.mdb and {META_INFO}")
-        self._sizes = {}
-        for number, line in enumerate((root / META_INFO).read_text("utf-8-sig").splitlines(), 1):
-            if match := re.fullmatch(r"(.+)\.\w+ \((\d+), ?(\d+), ?\d+\).*", line):
-                self._sizes[match[1]] = int(match[2]), int(match[3])
-            elif line.strip():
-                raise InputError(f"{root / META_INFO}, line {number}: expected 'key.png (h,w,c) level', got {line!r}")
+        self._index = LmdbIndex(root)
         self._identity = str(root.resolve()), (root / "data.mdb").stat().st_ino
-        stored = _environment(*self._identity).stat()["entries"]
-        if stored < len(self._sizes):
-            raise InputError(f"{root} is not whole: it holds {stored} images, and {META_INFO} lists {len(self._sizes)}")
+        stored, listed = _environment(*self._identity).stat()["entries"], len(self._index.entries)
+        if stored < listed:
+            raise InputError(f"{root} is not whole: it holds {stored} images, and {META_INFO} lists {listed}")
 
     def names(self) -> Collection[str]:
-        return self._sizes.keys()
+        return self._index.entries.keys()
 
     def locate(self, name: str) -> str:
-        return f"{self.root / name}.png"
+        return self._index.locate(name)
 
     def size(self, name: str) -> tuple[int, int]:
-        return self._sizes[name]
+        return self._index.entries[name][:2]
+
+    def read_bytes(self, name: str) -> bytes:
+        """The encoded image, checked against its checksum."""
+        try:
+            with _environment(*self._identity).begin() as transaction:
+                content = transaction.get(name.encode())
+        except lmdb.Error as error:
+            raise self._index.damaged(name, error) from error
+        self._index.verify(name, content)
+        return content
 
     def read(self, name: str) -> Pixels:
-        with _environment(*self._identity).begin(buffers=True) as transaction:
-            content = transaction.get(name.encode())
-            if content is None:
-                raise InputError(f"{self.root} has no image {name!r}, though {META_INFO} lists it")
-            return decode(content, self.locate(name))[..., :3]
+        try:
+            values = _decode(self.read_bytes(name))
+        except imagecodecs.PngError as error:
+            raise self._index.damaged(name, error) from error
+        if values is None or values.dtype not in (np.uint8, np.uint16):
+            raise self._index.damaged(name, "it is not an image of 8 or 16 bits")
+        return np.atleast_3d(values)[..., : 3 if values.ndim == 3 and values.shape[2] > 2 else 1]
+
+
+def _decode(content: bytes) -> Pixels | None:
+    """The pixels that BasicSR's reader gets from OpenCV. imagecodecs reads PNG twice as fast."""
+    if content.startswith(png.SIGNATURE):
+        return imagecodecs.png_decode(content)
+    import cv2
+
+    values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED) if content else None
+    return values if values is None or values.ndim == 2 else cv2.cvtColor(values, cv2.COLOR_BGR2RGB, values)
 
 
 @cache
 def _environment(path: str, inode: int) -> Any:
     """One per process, as py-lmdb demands, and outside the store, which must stay picklable."""
-    import lmdb
-
     try:
         environment = lmdb.open(path, readonly=True, lock=False, readahead=False)
     except lmdb.Error as error:

@@ -1,86 +1,71 @@
 """Writing image files."""
 
-import io
 import struct
-import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, PngImagePlugin
 
 from mtsnet_arch.atomic import write_bytes
-from mtsnet_arch.data.images import Picture, Pixels
-from mtsnet_arch.errors import InputError, require_choice
+from mtsnet_arch.data.exif import fit_to_pixels
+from mtsnet_arch.data.formats import gif_bmp, heif, jpeg, netpbm, png, tiff, webp
+from mtsnet_arch.data.picture import Picture
+from mtsnet_arch.errors import InputError
 
-# suffix: (Pillow's format, its settings, what the format can hold)
-WRITERS: dict[str, tuple[str, dict[str, Any], set[str]]] = {
-    "png": ("PNG", {"compress_level": 1}, {"16 bits", "alpha", "a colour profile"}),
-    "tiff": ("TIFF", {"compression": "tiff_adobe_deflate"}, {"16 bits", "alpha", "a colour profile"}),
-    "webp": ("WEBP", {"lossless": True, "exact": True}, {"alpha", "a colour profile"}),
-    "jpg": ("JPEG", {"quality": 95, "subsampling": 0}, {"a colour profile"}),
-    "bmp": ("BMP", {}, set()),
+DEPTH, ALPHA, PROFILE, GREY_PROFILE = "16 bits", "alpha", "a colour profile", "a grey picture's profile"
+
+
+class Writer(NamedTuple):
+    encode: Callable[[Picture, int | None], bytes]
+    holds: set[str]
+    has_quality: bool = False
+
+
+WRITERS = {
+    "png": Writer(png.encode, {DEPTH, ALPHA, PROFILE, GREY_PROFILE}),
+    "tiff": Writer(tiff.encode, {DEPTH, ALPHA, PROFILE, GREY_PROFILE}),
+    "webp": Writer(webp.encode, {ALPHA, PROFILE}, has_quality=True),
+    "avif": Writer(heif.encode_avif, {ALPHA, PROFILE}, has_quality=True),
+    "jpg": Writer(jpeg.encode, {PROFILE, GREY_PROFILE}, has_quality=True),
+    "bmp": Writer(gif_bmp.encode_bmp, set()),
+    "ppm": Writer(netpbm.encode, {DEPTH}),
 }
-SPELLINGS = {"tif": "tiff", "jpeg": "jpg"}
+SPELLINGS = {"tif": "tiff", "jpeg": "jpg", "jpe": "jpg", "jfif": "jpg", "pgm": "ppm", "pnm": "ppm"}
 
 
-def file_format(suffix: str) -> str:
+def file_format(suffix: str, quality: int | None = None) -> str:
+    """The format that a suffix names, once it is known to be written, and to take `quality`."""
     name = suffix.lower().removeprefix(".")
     name = SPELLINGS.get(name, name)
-    require_choice("the output format", name, WRITERS)
+    if name not in WRITERS:
+        raise InputError(f"the output format cannot be {name!r}. Choose from {', '.join(WRITERS)}.")
+    if quality is not None and not WRITERS[name].has_quality:
+        lossy = ", ".join(name for name, writer in WRITERS.items() if writer.has_quality)
+        raise InputError(f"{name} is lossless; --quality is for {lossy}")
     return name
 
 
 def check_fits(picture: Picture, path: Path) -> None:
     """Refuse a format that would lose part of the picture."""
+    profile = picture.icc_profile
     needs = {
-        "16 bits": picture.pixels.dtype == np.uint16,
-        "alpha": picture.alpha is not None,
-        "a colour profile": picture.icc_profile is not None,
+        DEPTH: picture.pixels.dtype == np.uint16,
+        ALPHA: picture.alpha is not None,
+        GREY_PROFILE if profile and profile[16:20] == b"GRAY" else PROFILE: profile is not None,
     }
     name = file_format(path.suffix)
-    if lost := [need for need, present in needs.items() if present and need not in WRITERS[name][2]]:
+    if lost := [need for need, present in needs.items() if present and need not in WRITERS[name].holds]:
         raise InputError(f"{path}: {name} cannot hold {' or '.join(lost)}; write png or tiff")
 
 
-def write_picture(path: Path, picture: Picture) -> None:
-    """Atomically, in the format that the suffix names."""
+def write_picture(path: Path, picture: Picture, quality: int | None = None) -> None:
+    """Atomically, in the format that the suffix names, with as much of the picture's metadata as that can hold."""
     check_fits(picture, path)
-    values = picture.pixels if picture.alpha is None else np.dstack([picture.pixels, picture.alpha])
-    pillow_format, settings, _ = WRITERS[file_format(path.suffix)]
-    file = io.BytesIO()
-    if values.dtype == np.uint16:
-        (_write_deep_png if pillow_format == "PNG" else _write_deep_tiff)(file, values, picture.icc_profile)
-    else:
-        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-        try:
-            image.save(file, pillow_format, icc_profile=picture.icc_profile or b"", **settings)
-        except (OSError, ValueError) as error:  # WebP and JPEG limit their sides
-            raise InputError(f"cannot write {path}: {error}") from error
-    write_bytes(path, file.getbuffer())
-
-
-def _write_deep_png(file: io.BytesIO, values: Pixels, icc_profile: bytes | None) -> None:
-    # Pillow cannot write 16-bit colour, and OpenCV cannot write grey with alpha.
-    height, width, channels = values.shape
-    rows = np.insert(values.astype(">u2", order="C").reshape(height, -1).view(np.uint8), 0, 0, axis=1)  # unfiltered
-    file.write(b"\x89PNG\r\n\x1a\n")
-    PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, 16, (0, 4, 2, 6)[channels - 1]))
-    if icc_profile:
-        PngImagePlugin.putchunk(file, b"iCCP", b"ICC Profile\0\0", zlib.compress(icc_profile))
-    PngImagePlugin.putchunk(file, b"IDAT", zlib.compress(rows.data, 1))
-    PngImagePlugin.putchunk(file, b"IEND")
-
-
-def _write_deep_tiff(file: io.BytesIO, values: Pixels, icc_profile: bytes | None) -> None:
-    import tifffile
-
-    channels = values.shape[2]
-    tifffile.imwrite(
-        file,
-        values[..., 0] if channels == 1 else values,
-        photometric="rgb" if channels > 2 else "minisblack",
-        extrasamples=None if channels % 2 else ["unassalpha"],
-        iccprofile=icc_profile,
-        compression="zlib",
-    )
+    writer = WRITERS[file_format(path.suffix, quality)]
+    picture = picture._replace(metadata=fit_to_pixels(picture.metadata, *picture.pixels.shape[:2]))
+    try:
+        content = writer.encode(picture, quality)
+    except (OSError, ValueError, OverflowError, RuntimeError, struct.error) as error:  # formats limit their sizes
+        raise InputError(f"cannot write {path}: {error}") from error
+    write_bytes(path, content)

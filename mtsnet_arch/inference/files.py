@@ -1,5 +1,6 @@
 """Restoring files and folders."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import NamedTuple
 
 from torch import nn
 
-from mtsnet_arch.data.images import Picture, read_picture
-from mtsnet_arch.data.stores import find_images
+from mtsnet_arch.data.images import SUFFIXES, Picture, read_picture
+from mtsnet_arch.data.metadata import select_metadata
+from mtsnet_arch.data.stores import PICTURE_SUFFIXES, find_images
 from mtsnet_arch.data.writing import check_fits, file_format, write_picture
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.inference.pictures import restore_picture, side_by_side
+from mtsnet_arch.inference.pictures import blend, restore_picture, side_by_side
 from mtsnet_arch.parallel import map_ahead
 
 
@@ -23,35 +25,29 @@ class Job(NamedTuple):
     comparison: Path | None
 
 
-def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str = "png", compare: bool = False) -> list[Job]:
-    """A target of its own for every image, keeping the layout inside folders."""
-    suffix = f".{file_format(suffix)}"
-    sources: dict[Path, Path] = {}
-    for given in inputs:
-        if given.is_dir():
-            # Earlier results inside the input folder are not inputs.
-            results = output.resolve() if given.resolve() in output.resolve().parents else None
-            found = {
-                path: path.relative_to(given) for path in find_images(given) if results not in path.resolve().parents
-            }
-        else:
-            found = {given: Path(given.name)} if given.exists() else {}
-        if not found:
-            raise InputError(f"{given} holds no images" if given.exists() else f"{given} does not exist")
-        sources |= found
+def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None = None, compare: bool = False) -> list[Job]:
+    """A target of its own for every picture. `output` is a folder, unless it is named as a picture is."""
+    if output.suffix.lower() in PICTURE_SUFFIXES and not output.is_dir():
+        return [_plan_file(inputs, output, suffix, compare)]
+    if output.is_file():
+        raise InputError(f"{output} is a file; give -o a folder, or a name with a picture's suffix")
+    suffix = f".{file_format(suffix or 'png')}"
+    sources = _find_sources(inputs, output)
 
     def identity(path: Path) -> str:
         return str(path.resolve()).casefold()  # some file systems ignore case
 
     owners = {identity(source): source for source in sources}
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))  # each name counts on where it left off
 
     def claim(source: Path, *stems: Path) -> Path:
-        numbered = (Path(f"{stems[-1]}-{number}") for number in count(2))
+        numbered = (f"{stems[-1]}-{number}" for number in numbers[str(stems[-1]).casefold()])
         targets = (output / f"{stem}{suffix}" for stem in chain(stems, numbered))
         return next(target for target in targets if owners.setdefault(identity(target), source) == source)
 
     # Files that already have the output's suffix choose first, so a.png stays a.png and a.jpg becomes a.jpg.png.
-    choosing = sorted(sources, key=lambda source: source.suffix.lower() != suffix)
+    # Those that will not be read choose last.
+    choosing = sorted(sources, key=lambda path: (path.suffix.lower() != suffix, path.suffix.lower() not in SUFFIXES))
     targets = {}
     for source in choosing:
         name = sources[source]
@@ -66,12 +62,45 @@ def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str = "png", compare
     ]
 
 
+def _plan_file(inputs: Sequence[Path], output: Path, suffix: str | None, compare: bool) -> Job:
+    if len(inputs) > 1 or inputs[0].is_dir():
+        raise InputError(f"-o {output} names one picture, so it takes one file; for more, give -o a folder")
+    if file_format(output.suffix) != file_format(suffix or output.suffix):
+        raise InputError(f"-o {output} and --format {suffix} disagree; the suffix is enough")
+    (source,) = _find_sources(inputs, output)
+    comparison = output.with_suffix(f".comparison{output.suffix}") if compare else None
+    if comparison is not None and comparison.exists() and comparison.samefile(source):
+        raise InputError(f"the comparison would replace {source}; give -o another name")
+    return Job(source, output, comparison)
+
+
+def _find_sources(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
+    """Each picture, with its place inside the folder that was given."""
+    sources: dict[Path, Path] = {}
+    for given in inputs:
+        if given.is_dir():
+            # Earlier results inside the input folder are not inputs.
+            results = output.resolve() if given.resolve() in output.resolve().parents else None
+            found = {
+                path: path.relative_to(given) for path in find_images(given) if results not in path.resolve().parents
+            }
+        else:
+            found = {given: Path(given.name)} if given.exists() else {}
+        if not found:
+            raise InputError(f"{given} holds no images" if given.exists() else f"{given} does not exist")
+        sources |= found
+    return sources
+
+
 @dataclass(frozen=True)
 class Restorer:
     network: nn.Module
     tile: int | None = None
     self_ensemble: bool = False
     overwrite: bool = False
+    strength: float = 1.0
+    metadata: str = "safe"
+    quality: int | None = None
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Exception | None]:
         """Each job's failure, or None. Files are read and written on threads while the network works."""
@@ -88,7 +117,7 @@ class Restorer:
                 raise InputError(f"{path} exists; pass --overwrite to replace it")
         picture = read_picture(job.source)
         check_fits(picture, job.target)
-        return picture
+        return picture._replace(metadata=select_metadata(picture.metadata, self.metadata))
 
     def _restore(self, job: Job, reading: Future[Picture]) -> tuple[Picture, Picture] | InputError:
         try:
@@ -105,6 +134,8 @@ class Restorer:
         if isinstance(outcome, InputError):
             raise outcome
         before, after = outcome
-        write_picture(job.target, after)
+        after = after._replace(pixels=blend(before.pixels, after.pixels, self.strength), metadata=before.metadata)
+        write_picture(job.target, after, self.quality)
         if job.comparison is not None:
-            write_picture(job.comparison, Picture(side_by_side(before.pixels, after.pixels), None, after.icc_profile))
+            comparison = Picture(side_by_side(before.pixels, after.pixels), None, after.icc_profile)
+            write_picture(job.comparison, comparison, self.quality)

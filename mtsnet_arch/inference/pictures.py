@@ -48,6 +48,17 @@ def _enlarge(plane: Pixels, scale: int) -> Pixels:
     return np.array(image.resize((image.width * scale, image.height * scale), Image.Resampling.BILINEAR))[..., None]
 
 
+def blend(before: Pixels, after: Pixels, strength: float) -> Pixels:
+    """`strength` of the result and the rest of the input, which is enlarged bicubically to match an upsampler's."""
+    if strength == 1:
+        return after
+    import cv2
+
+    if before.shape != after.shape:
+        before = cv2.resize(before, (after.shape[1], len(after)), interpolation=cv2.INTER_CUBIC).reshape(after.shape)
+    return cv2.addWeighted(after, strength, before, 1 - strength, 0).reshape(after.shape)
+
+
 def side_by_side(*pictures: Pixels) -> Pixels:
     """Smaller pictures are enlarged, pixel for pixel, to the tallest."""
     height = max(map(len, pictures))

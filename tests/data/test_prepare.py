@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import tracemalloc
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,6 +11,7 @@ from basicsr.utils.lmdb_util import make_lmdb_from_imgs
 from basicsr.utils.matlab_functions import imresize
 
 from mtsnet_arch.data import lmdb_writer
+from mtsnet_arch.data import prepare as preparing
 from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.data.pairing import ImageSet
@@ -117,3 +119,16 @@ def test_basicsrs_own_lmdb_is_read_and_a_cut_copy_refused(tmp_path):
     os.truncate(tmp_path / "cut.lmdb/data.mdb", 3 * 4096)
     with pytest.raises(InputError, match="not whole"):
         open_store(tmp_path / "cut.lmdb")
+
+
+def test_the_crops_of_one_photo_are_never_all_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(lmdb_writer, "COMMIT_BYTES", 2**20)
+    monkeypatch.setattr(preparing, "BATCH_PIXELS", 2**16)
+    monkeypatch.setattr(preparing, "MOST_WORKERS", 2)
+    save(tmp_path / "in/a.png", photo(320, 320))
+    tracemalloc.start()
+    _, count = preparing.prepare([tmp_path / "in"], [], tmp_path / "out", preparing.Recipe(128, 8, compress=False))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 25**2 and peak < count * 128 * 128 * 3 / 5
+    assert np.array_equal(open_store(tmp_path / "out/gt.lmdb").read("a_s027"), photo(320, 320)[8:136, 8:136])

@@ -2,32 +2,27 @@
 
 import os
 import struct
-import zlib
+from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-import torch
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
 from mtsnet_arch import MTSNet, load_network, save_network
-from mtsnet_arch.data.images import Picture, read_picture, read_size
+from mtsnet_arch.data.images import Picture, read_size
+from mtsnet_arch.data.stores import open_store
 from mtsnet_arch.data.writing import write_picture
+from mtsnet_arch.inference.files import plan_jobs
+from tests.data.encodings import PROFILE, chunk, heic, levels, turned
 from tests.helpers import photo, save
-
-PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
 @pytest.fixture
 def restore(mtsnet, identity):
     return lambda *arguments: mtsnet("restore", "-w", identity, "-o", "out", *arguments)
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[274] = orientation
-    return exif
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (63, 65)])
@@ -70,16 +65,6 @@ def test_sixteen_bits_alpha_and_profile_are_kept(restore, tmp_path, suffix, chan
     assert result.dtype == np.uint16 and np.array_equal(result, values) and profile == PROFILE
 
 
-@pytest.mark.parametrize("channels", [3, 4])
-@pytest.mark.parametrize("planar", ["contig", "separate"])
-def test_deep_tiff_layouts(tmp_path, planar, channels):
-    values = np.random.default_rng(0).integers(0, 65536, (7, 9, channels), np.uint16)
-    stored = values if planar == "contig" else values.transpose(2, 0, 1)
-    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="rgb", planarconfig=planar, byteorder=">")
-    pixels, alpha, _ = read_picture(tmp_path / "a.tif")
-    assert np.array_equal(pixels if alpha is None else np.dstack([pixels, alpha]), values)
-
-
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 def test_pictures_are_upright_exactly_once_with_their_profile(restore, tmp_path, suffix):
     path = save(tmp_path / f"a.{suffix}", photo(16, 40), exif=turned(6), icc_profile=PROFILE)
@@ -87,29 +72,6 @@ def test_pictures_are_upright_exactly_once_with_their_profile(restore, tmp_path,
     result = ImageOps.exif_transpose(Image.open(tmp_path / "out/a.png"))
     assert np.abs(np.array(result, int) - np.rot90(photo(16, 40), -1)).mean() < 8
     assert result.info["icc_profile"] == PROFILE and read_size(path) == (40, 16)
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_every_orientation_at_every_depth(tmp_path, orientation):
-    expected = np.array(
-        ImageOps.exif_transpose(Image.open(save(tmp_path / "a.png", photo(4, 6), exif=turned(orientation))))
-    )
-    for shallow in (tmp_path / "a.png", save(tmp_path / "a.tif", photo(4, 6), exif=turned(orientation))):
-        assert np.array_equal(read_picture(shallow).pixels, expected)
-    deep = photo(4, 6) * np.uint16(257)
-    tifffile.imwrite(tmp_path / "deep.tif", deep, photometric="rgb", extratags=[(274, "H", 1, orientation)])
-    planes = {"planarconfig": "separate", "extratags": [(274, "H", 1, orientation)]}
-    tifffile.imwrite(tmp_path / "planar.tif", deep.transpose(2, 0, 1), photometric="rgb", **planes)
-    write_picture(tmp_path / "deep.png", Picture(deep))
-    content, exif = (tmp_path / "deep.png").read_bytes(), turned(orientation).tobytes()[6:]
-    (tmp_path / "deep.png").write_bytes(content[:33] + chunk(b"eXIf", exif) + content[33:])
-    for name in ("deep.tif", "planar.tif", "deep.png"):
-        assert np.array_equal(read_picture(tmp_path / name).pixels, expected * np.uint16(257))
-        assert read_size(tmp_path / name) == expected.shape[:2]
-
-
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
 def test_failures_are_listed_and_the_rest_restored(restore, tmp_path, capsys):
@@ -165,7 +127,8 @@ def test_flat_pictures_are_finite_and_non_finite_output_is_never_saved(mtsnet, i
     save_network(MTSNet(), tmp_path / "random")
     assert "3 of 3" in mtsnet("restore", "in", "-w", "random", "-o", "fine")
     network = load_network(identity)
-    network.head.bias.data[1] = torch.inf
+    for parameter in network.parameters():
+        parameter.data.fill_(1e30)
     save_network(network, tmp_path / "broken")
     with pytest.raises(SystemExit):
         mtsnet("restore", "in", "-w", "broken", "-o", "out")
@@ -214,3 +177,97 @@ def test_every_awkward_sample_file(restore, shared, tmp_path, capsys):
         if "16" in source.name:
             assert np.array_equal(*(cv2.imread(path, cv2.IMREAD_UNCHANGED) for path in (source, target))), source
         assert (target.read_bytes()[25] in (0, 4)) == any(word in source.name for word in ("n0g", "n4a", "cropped"))
+
+
+def test_phone_formats_keep_their_depth_and_raw_files_are_named(mtsnet, restore, identity, tmp_path, capsys):
+    stored, expected = levels([0, 1, 2], 1023)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.HEIC").write_bytes(heic(stored, 10))
+    (tmp_path / "in/b.avif").write_bytes(imagecodecs.avif_encode(stored, bitspersample=10, speed=10))
+    for unread in ("a.CR2", "c.jxl"):
+        (tmp_path / "in" / unread).write_bytes(b"something")
+    with pytest.raises(SystemExit):
+        restore("in")
+    printed = "".join(capsys.readouterr())
+    assert "2 of 4" in printed and "a.CR2: it is a camera's raw file" in printed and "c.jxl" in printed
+    printed = mtsnet("prepare", "--gt", "in", "-o", "lmdb")
+    assert "2 of the 4 pictures" in printed and "a.CR2, c.jxl" in printed
+    for name in "ab":
+        assert np.array_equal(cv2.imread(tmp_path / f"out/{name}.png", cv2.IMREAD_UNCHANGED)[..., ::-1], expected)
+        assert np.array_equal(open_store(tmp_path / "lmdb/gt.lmdb").read(name), expected)
+    assert "2 of the 4 pictures" in mtsnet("evaluate", "-w", identity, "--gt", "in", "--sigma", 5)
+
+
+@pytest.mark.parametrize("suffix", ["png", "JPG", "tif", "webp", "avif", "bmp", "ppm"])
+def test_an_output_with_a_pictures_suffix_is_that_file(restore, tmp_path, suffix):
+    restore(save(tmp_path / "a.png", photo(24, 32)), "-o", f"new/b.{suffix}", "--side-by-side")
+    result = Image.open(tmp_path / f"new/b.{suffix}")
+    assert result.format == Image.registered_extensions()[f".{suffix.lower()}"]
+    assert np.abs(np.array(result, int) - photo(24, 32)).mean() <= (3 if suffix in ("JPG", "avif") else 0)
+    assert Image.open(tmp_path / f"new/b.comparison.{suffix}").size == (64, 24)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["in", "-o", "b.png"], "takes one file"),
+        (["in/a.png", "in/a.png", "-o", "b.png"], "takes one file"),
+        (["in/a.png", "-o", "b.png", "--format", "jpg"], "disagree"),
+        (["in/a.png", "-o", "b.heic"], "cannot be 'heic'"),
+        (["in", "--quality", 80], "png is lossless"),
+        (["in", "--metadata", "al"], "Did you mean 'all'"),
+        (["in", "--strength", 1.5], "from 0 to 1"),
+        (["in", "--strength", "nan"], "from 0 to 1"),
+    ],
+)
+def test_options_that_cannot_be_meant_are_refused_before_any_work(restore, tmp_path, arguments, message):
+    save(tmp_path / "in/a.png", photo(4, 4))
+    with pytest.raises(SystemExit, match=message):
+        restore(*arguments)
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "identity.safetensors"}
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif"])
+def test_quality_trades_size_for_error(restore, tmp_path, suffix):
+    source, paths = save(tmp_path / "a.png", photo(48, 48)), [tmp_path / f"{q}.{suffix}" for q in (20, 90)]
+    for path in paths:
+        restore(source, "-o", path, "--quality", path.stem)
+    errors = [np.abs(np.array(Image.open(path), int) - photo(48, 48)).mean() for path in paths]
+    assert paths[0].stat().st_size < paths[1].stat().st_size and errors[0] > errors[1]
+
+
+def test_the_metadata_option(restore, tmp_path):
+    exif = Image.Exif()
+    exif.update({315: "An artist", 0x8825: {1: "N"}})
+    source = save(tmp_path / "a.jpg", photo(8, 8), exif=exif)
+    for options, kept in (([], {315}), (["--metadata", "all"], {315, 0x8825}), (["--metadata", "none"], set())):
+        restore(source, "--overwrite", *options)
+        assert set(Image.open(tmp_path / "out/a.png").getexif()) == kept
+
+
+@pytest.mark.parametrize(("scale", "pixels"), [(1, photo(9, 12)), (2, photo(9, 12)[..., 0] * np.uint16(257))])
+def test_strength_blends_the_result_with_the_input(mtsnet, tmp_path, scale, pixels):
+    upsampler = {"upscale": scale, "upsampler": "pixelshuffledirect"} if scale > 1 else {}
+    network = MTSNet(4, [1], window_sizes=[4], stem_window_sizes=[4], stem_terms=1, **upsampler)
+    for parameter in network.parameters():
+        parameter.data += 0.03
+    save_network(network, tmp_path / "w")
+    results = []
+    for strength in (0, 0.25, 1):
+        mtsnet("restore", save(tmp_path / "a.png", pixels), "-w", "w", "-o", f"{strength}.png", "--strength", strength)
+        results.append(np.array(Image.open(tmp_path / f"{strength}.png"), float))
+    none, quarter, whole = results
+    assert np.array_equal(none, cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
+    assert np.abs(whole - none).mean() > 4 and np.abs(quarter - (0.75 * none + 0.25 * whole)).max() <= 0.5
+
+
+def test_planning_takes_a_few_steps_for_each_file_of_one_name(tmp_path, monkeypatch):
+    sources = [tmp_path / f"{index:03}/frame.png" for index in range(200)]
+    for source in sources:
+        source.parent.mkdir()
+        source.touch()
+    steps, resolve = [], Path.resolve
+    monkeypatch.setattr(Path, "resolve", lambda path: steps.append(path) or resolve(path))
+    jobs = plan_jobs(sources, tmp_path / "out", compare=True)
+    assert [job.target.name for job in jobs] == ["frame.png", *(f"frame-{number}.png" for number in range(2, 201))]
+    assert len(steps) < 5 * len(sources)
