@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +24,14 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from mtsnet_arch.ops.operations import GATED_FEED_FORWARD, MULTI_HEAD_GATE, TENSOR_SUM, Operation
+
 SHARED_MEMORY = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # the most that one block may have
 HEADS = {48: 4, 56: 4, 60: 6, 64: 4, 90: 6, 180: 6, 256: 4}  # 256 is the widest that the kernels cover
 PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "tf32": torch.float32, "float32": torch.float32}
 WINDOWS = (8, 16, 32, 64)
 
-Call = tuple[str, list[Any]]
+type Call = tuple[Operation, list[Any]]
 
 
 class AbsentCard:
@@ -56,10 +57,10 @@ def empty(*shape: int) -> torch.Tensor:
 def gating_calls(x: torch.Tensor, heads: int, groups: int, precision: torch.dtype) -> Iterator[Call]:
     width = x.shape[1]
     wide = 2 * heads * width
-    yield "multi_head_gate", [x.to(precision), x, empty(wide, width // groups), empty(wide), empty(wide, 3, 3)]
+    yield MULTI_HEAD_GATE, [x.to(precision), x, empty(wide, width // groups), empty(wide), empty(wide, 3, 3)]
     for hidden in (2 * width, int(2.2 * width)):
         sides = [empty(2 * hidden, width), empty(2 * hidden), empty(2 * hidden, 3, 3)]
-        yield "gated_feed_forward", [x, *sides, empty(width, hidden)]
+        yield GATED_FEED_FORWARD, [x, *sides, empty(width, hidden)]
 
 
 def network_calls(width: int, precision: torch.dtype) -> Iterator[Call]:
@@ -71,8 +72,8 @@ def network_calls(width: int, precision: torch.dtype) -> Iterator[Call]:
     stream = empty(4, width, 256, 256)
     yield from gating_calls(stream, HEADS[width], HEADS[width], precision)
     for windows in (WINDOWS, WINDOWS[:-1]):
-        yield "tensor_sum", [stream, empty(width), empty(width), *factors(windows, 3, width)]
-    yield "tensor_sum", [empty(4, 3, 256, 256), None, None, *factors(WINDOWS, 9, 3)]
+        yield TENSOR_SUM, [stream, empty(width), empty(width), *factors(windows, 3, width)]
+    yield TENSOR_SUM, [empty(4, 3, 256, 256), None, None, *factors(WINDOWS, 9, 3)]
 
 
 def unusual_calls(precision: torch.dtype) -> Iterator[Call]:
@@ -83,23 +84,21 @@ def unusual_calls(precision: torch.dtype) -> Iterator[Call]:
         yield next(gating_calls(empty(1, width, 35, 51), heads, 1, precision))
     for down, across in (((60, 21), (20, 7)), ((4, 8), (32, 64))):
         factors = [empty(2, *down), empty(2, *across), empty(2, 3, 24)]
-        yield "tensor_sum", [empty(1, 3, 3 * down[0], 3 * across[0]), None, None, *factors]
+        yield TENSOR_SUM, [empty(1, 3, 3 * down[0], 3 * across[0]), None, None, *factors]
 
 
-def compile_call(operation: str, precision: torch.dtype, tensors: list[torch.Tensor | None]) -> list[Any]:
+def compile_call(operation: Operation, precision: torch.dtype, tensors: list[torch.Tensor | None]) -> list[Any]:
     """The kernels that an operation would launch."""
     kernels, run = [], JITFunction.run
 
     def compile_only(self: JITFunction, *arguments: Any, **settings: Any) -> None:
         kernels.append(run(self, *arguments, **{**settings, "warmup": True}))
 
-    module = import_module(f"mtsnet_arch.kernels.cuda.{operation}")
+    module = operation.load_kernels("triton")
     JITFunction.run = compile_only
     try:
         output = module.forward(precision, *tensors)
-        if operation == "multi_head_gate":
-            tensors = [tensors[0], None, *tensors[2:]]
-        module.backward(precision, output, *tensors)
+        module.backward(precision, output, *operation.without_residual(tensors))
     finally:
         JITFunction.run = run
     return kernels
@@ -139,10 +138,10 @@ def main() -> int:
                 seen.add(kernel.hash)
                 used = resources(kernel)
                 fits = used["shared"] <= SHARED_MEMORY[architecture]
-                case = {"architecture": architecture, "width": width, "precision": name, "operation": operation}
+                case = {"architecture": architecture, "width": width, "precision": name, "operation": operation.name}
                 rows.append({**case, "kernel": kernel.name, **used, "fits": fits})
                 print(
-                    f"sm_{architecture} {width:5} {name:9} {operation:18} {kernel.name:19} "
+                    f"sm_{architecture} {width:5} {name:9} {operation.name:18} {kernel.name:19} "
                     f"{used['registers']:9} {used['spilled']:13} {used['shared']:12}{'' if fits else ' TOO MUCH'}",
                     flush=True,
                 )

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
 
-from mtsnet_arch import ops
 from mtsnet_arch.checkpoints.recognise import recognise
 from mtsnet_arch.layers import GTS
 from mtsnet_arch.networks import MTSCSNet
-from mtsnet_arch.ops.backends import Choice, choose_backend
+from mtsnet_arch.ops.backends import choose_backend
+from mtsnet_arch.ops.dispatch import listen
+from mtsnet_arch.ops.operations import Operation
 
 SIDE = 256
 
@@ -37,11 +37,9 @@ def _backends(network: nn.Module, example: torch.Tensor) -> dict[str, str]:
     """What each operation really gets, found by running the network and listening to the choice."""
     answers: dict[str, set[str]] = defaultdict(set)
 
-    def listen(requested: str, operation: str, tensors: Any) -> Choice:
+    def hear(requested: str, operation: Operation, tensors: Any) -> None:
         choice = choose_backend(requested, operation, tensors)
-        answers[operation].add(f"{choice.backend} ({choice.reason})")
-        return Choice("torch", "which needs no compiling")
+        answers[operation.name].add(f"{choice.backend} ({choice.reason})")
 
-    with patch.object(ops, "choose_backend", listen), torch.no_grad():
-        network(example)
+    listen(network, example, hear)
     return {operation: "; ".join(sorted(texts)) for operation, texts in answers.items()}

@@ -1,6 +1,6 @@
 """Fused kernels for the operations, one package per device family.
 
-A family has a module named after each operation of `mtsnet_arch.ops.definitions`, with
+A family has a module named after each operation that `mtsnet_arch.ops.operations` lists for it, with
 
     forward(precision, *tensors) -> Tensor
     backward(precision, grad, *tensors) -> one gradient per tensor, None where the tensor is None

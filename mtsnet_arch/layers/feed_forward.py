@@ -9,6 +9,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.base import Device, FusedLayer, require_counts, require_positive
 from mtsnet_arch.layers.convolution import conv3x3, convolution_macs
+from mtsnet_arch.layers.limits import require_within_limits
 
 
 class GatedFeedForward(FusedLayer):
@@ -38,6 +39,7 @@ class GatedFeedForward(FusedLayer):
         super().__init__(backend)
         require_counts(channels=channels)
         require_positive(mlp_ratio=mlp_ratio)
+        require_within_limits(channels=channels, mlp_ratio=mlp_ratio)
         hidden = int(mlp_ratio * channels)
         if hidden == 0:
             raise InputError(f"mlp_ratio {mlp_ratio} leaves no hidden channel at a width of {channels}")

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.base import Device, FusedLayer, require_counts
+from mtsnet_arch.layers.limits import require_within_limits
 
 
 class MHG(FusedLayer):
@@ -35,6 +36,7 @@ class MHG(FusedLayer):
         super().__init__(backend)
         name, groups = ("num_heads", num_heads) if num_groups is None else ("num_groups", num_groups)
         require_counts(channels=channels, num_heads=num_heads, num_groups=groups)
+        require_within_limits(channels=channels, num_heads=num_heads)
         if channels % groups:
             raise InputError(f"{name} ({groups}) must divide the number of channels ({channels})")
         self.channels, self.num_heads = channels, num_heads

@@ -10,6 +10,7 @@ from mtsnet_arch import ops
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.base import Device, FusedLayer, count_list, require_counts, require_list
 from mtsnet_arch.layers.gts import initialise_factor
+from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_zeros, padded_size
 
 Windows = Sequence[int | Sequence[int]]
@@ -68,6 +69,8 @@ class MTS(FusedLayer):
         )
         if len(self.out_window_sizes) != len(self.window_sizes):
             raise InputError("out_window_sizes must have one entry for each of window_sizes")
+        require_within_limits(in_channels=in_channels, out_channels=out_channels, num_terms=num_terms)
+        require_within_limits(window_sizes=self.window_sizes, out_window_sizes=self.out_window_sizes)
         self.size_multiple = common_multiple(self.window_sizes)
         self.out_size_multiple = common_multiple(self.out_window_sizes)
         pairs = list(zip(self.window_sizes, self.out_window_sizes, strict=True))

@@ -1,12 +1,10 @@
 """The operations: their shape checks, and the call to a back end. `definitions` gives the arguments."""
 
-import torch
 from torch import Tensor
 
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.ops import definitions
-from mtsnet_arch.ops.backends import choose_backend
-from mtsnet_arch.ops.fused import Fused
+from mtsnet_arch.ops.dispatch import run
+from mtsnet_arch.ops.operations import CONVOLVE, GATED_FEED_FORWARD, MULTI_HEAD_GATE, TENSOR_SUM
 
 
 def tensor_sum(
@@ -30,7 +28,7 @@ def tensor_sum(
                 raise InputError(f"a side of {size} is not a whole number of windows of {window}")
             if out_window * factors[axis].shape[1] != window * factors[axis].shape[2]:
                 raise InputError("every scale must resize its window by the same factor")
-    return _run(backend, "tensor_sum", x, norm_weight, norm_bias, *factors)
+    return run(backend, TENSOR_SUM, x, norm_weight, norm_bias, *factors)
 
 
 def multi_head_gate(
@@ -43,7 +41,7 @@ def multi_head_gate(
         raise InputError(f"expand of shape {[rows, group_width]} does not suit {channels} channels")
     if residual is not None:
         _check_shape("residual", residual, *x.shape)
-    return _run(backend, "multi_head_gate", x, residual, expand, bias, depthwise)
+    return run(backend, MULTI_HEAD_GATE, x, residual, expand, bias, depthwise)
 
 
 def gated_feed_forward(
@@ -53,7 +51,7 @@ def gated_feed_forward(
     check_image(x, channels)
     _check_shape("expand", expand, 2 * hidden, channels)
     _check_sides(expand, bias, depthwise)
-    return _run(backend, "gated_feed_forward", x, expand, bias, depthwise, project)
+    return run(backend, GATED_FEED_FORWARD, x, expand, bias, depthwise, project)
 
 
 def convolve(
@@ -66,7 +64,7 @@ def convolve(
         _check_shape("bias", bias, out_channels)
     if residual is not None:
         _check_shape("residual", residual, x.shape[0], out_channels, *x.shape[2:])
-    return _run(backend, "convolve", x, residual, weight, bias)
+    return run(backend, CONVOLVE, x, residual, weight, bias)
 
 
 def check_image(x: Tensor, channels: int | None = None) -> None:
@@ -86,12 +84,3 @@ def _check_sides(expand: Tensor, bias: Tensor, depthwise: Tensor) -> tuple[int, 
 def _check_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
     if tensor is None or tensor.shape != shape:
         raise InputError(f"{name} must have shape {list(shape)}, got {None if tensor is None else list(tensor.shape)}")
-
-
-def _run(requested: str, operation: str, x: Tensor, *others: Tensor | None) -> Tensor:
-    backend = choose_backend(requested, operation, (x, *others)).backend
-    if backend == "torch":
-        return getattr(definitions, operation)(x, *others)
-    device = x.device.type
-    precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-    return Fused.apply(backend, operation, precision, x, *others)

@@ -1,27 +1,30 @@
-"""Choosing between the PyTorch definition and a family of fused kernels."""
+"""Choosing between the PyTorch definition and a family of fused kernels. torch.compile traces all of this."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mtsnet_arch.errors import InputError, require_choice
 from mtsnet_arch.kernels.cuda import coverage
+from mtsnet_arch.ops import verdicts
+from mtsnet_arch.ops.operations import Arguments, Operation
 
 BACKENDS = ("auto", "torch", "numba", "triton")
-KERNEL_PACKAGES = {"numba": "mtsnet_arch.kernels.cpu", "triton": "mtsnet_arch.kernels.cuda"}
 KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 class Choice(NamedTuple):
     backend: str
     reason: str
+    recomputes: bool = False  # the definition then keeps only its arguments for the backward pass, as kernels do
 
 
-def choose_backend(requested: str, operation: str, tensors: Sequence[Tensor | None]) -> Choice:
+def choose_backend(requested: str, operation: Operation, tensors: Arguments) -> Choice:
     """What will run `operation` on these arguments, and why. A back end named but unable to run raises."""
-    require_choice("backend", requested, BACKENDS)
+    if requested not in BACKENDS:
+        require_choice("backend", requested, BACKENDS)
     present = [tensor for tensor in tensors if tensor is not None]
     if requested == "torch":
         return Choice("torch", "asked for by name")
@@ -29,36 +32,68 @@ def choose_backend(requested: str, operation: str, tensors: Sequence[Tensor | No
         return Choice("torch", "export, tracing and torch.func need the definition")
     if present[0].numel() == 0:
         return Choice("torch", "the input is empty")
+    device = present[0].device
     if requested == "triton":
-        return _choose_triton(operation, tensors, present)
-    if requested == "auto" and present[0].device.type == "cuda":
-        unproven = "the Triton kernels have not been proven on a GPU yet, so they run only when asked for by name"
-        return Choice("torch", coverage.missing_support(present[0].device) or unproven)
-    obstacle = _obstacle("cpu", present)
+        return _named_triton(operation, tensors, present)
+    if requested == "auto" and device.type == verdicts.CARD_TYPE:
+        return _proven_triton(operation, tensors)
+    obstacle = _obstacle("cpu", present) or operation.kernels["numba"](tensors)
     if obstacle is None:
         return Choice("numba", "fused kernels cover float32 and 16-bit tensors on the CPU")
     if requested != "auto":
-        raise InputError(f"backend {requested!r} cannot run {operation}: {obstacle}")
-    return Choice("torch", obstacle)
+        raise InputError(f"backend {requested!r} cannot run {operation.name}: {obstacle}")
+    if device.type == "cpu":
+        return Choice("torch", obstacle)
+    return Choice("torch", f"there are no fused kernels for {device.type}", recomputes=True)
 
 
-def _choose_triton(operation: str, tensors: Sequence[Tensor | None], present: Sequence[Tensor]) -> Choice:
+def _named_triton(operation: Operation, tensors: Arguments, present: Sequence[Tensor]) -> Choice:
     device = present[0].device
     device_type = "cpu" if coverage.INTERPRETED and device.type == "cpu" else "cuda"
     obstacle = coverage.missing_support(device) or _obstacle(device_type, present)
     if obstacle is not None:
-        raise InputError(f"backend 'triton' cannot run {operation}: {obstacle}")
-    gap = coverage.uncovered(operation, tensors)
-    return Choice("triton", "asked for by name") if gap is None else Choice("torch", gap)
+        raise InputError(f"backend 'triton' cannot run {operation.name}: {obstacle}")
+    gap = _uncovered(operation, tensors)
+    return Choice("triton", "asked for by name") if gap is None else Choice("torch", gap, recomputes=True)
+
+
+def _proven_triton(operation: Operation, tensors: Any) -> Choice:
+    if (gap := beyond_triton(operation, tensors)) is not None:
+        return Choice("torch", gap, recomputes=True)
+    is_used, reason = verdicts.look_up(operation, precision_of(tensors[0]), tensors)
+    return Choice("triton", reason) if is_used else Choice("torch", reason, recomputes=True)
+
+
+def beyond_triton(operation: Operation, tensors: Arguments) -> str | None:
+    """Why no proof could let the Triton kernels take these arguments, if none could."""
+    present = [tensor for tensor in tensors if tensor is not None]
+    device = present[0].device
+    return coverage.missing_support(device) or _obstacle(device.type, present) or _uncovered(operation, tensors)
+
+
+def _uncovered(operation: Operation, tensors: Any) -> str | None:
+    if "triton" not in operation.kernels:
+        return "on GPUs it is left to the library"
+    too_large = coverage.too_large(tensors[0].shape, operation.output_shape(tensors))
+    return too_large or operation.kernels["triton"](tensors)
 
 
 def _obstacle(device_type: str, tensors: Sequence[Tensor]) -> str | None:
+    device = tensors[0].device
     for tensor in tensors:
-        if tensor.device.type != device_type or tensor.device != tensors[0].device:
+        if tensor.device != device:
             return f"the fused kernels need every tensor on one {device_type} device, not on {tensor.device}"
         if tensor.dtype not in KERNEL_DTYPES:
             return f"the fused kernels do not cover {tensor.dtype}"
+    if device.type != device_type:
+        return f"the fused kernels need every tensor on one {device_type} device, not on {device}"
     return None
+
+
+def precision_of(x: Tensor) -> torch.dtype:
+    """The dtype that products of `x` may be rounded to."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else x.dtype
 
 
 def is_being_transformed() -> bool:

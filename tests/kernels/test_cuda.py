@@ -16,8 +16,8 @@ from torch._subclasses import FakeTensorMode
 from mtsnet_arch import MTS, MTSNet, ops, set_backend
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.kernels.cuda import coverage
-from mtsnet_arch.ops import fused
 from mtsnet_arch.ops.backends import choose_backend
+from mtsnet_arch.ops.operations import CONVOLVE, MULTI_HEAD_GATE, TENSOR_SUM, Operation
 from tests.kernels.checking import DEVICE, NEEDS_TRITON, assert_close
 
 pytestmark = NEEDS_TRITON
@@ -34,14 +34,14 @@ def _no_tf32(monkeypatch):
 
 @pytest.fixture
 def kernel_calls(monkeypatch):
-    calls, find = Counter(), fused._kernel
+    calls, find = Counter(), Operation.load_kernels
 
-    def counted(backend, operation):
+    def counted(operation, backend):
         assert backend == "triton"
-        calls[operation] += 1
-        return find(backend, operation)
+        calls[operation.name] += 1
+        return find(operation, backend)
 
-    monkeypatch.setattr(fused, "_kernel", counted)
+    monkeypatch.setattr(Operation, "load_kernels", counted)
     return calls
 
 
@@ -125,11 +125,11 @@ def test_shapes_not_covered_run_the_definition(kernel_calls):
     layer, x = MTS(1, 1, (80,), backend="triton", device=DEVICE), torch.rand(1, 1, 80, 80, device=DEVICE)
     assert torch.equal(layer(x), set_backend(layer, "torch")(x))
     assert not kernel_calls
-    assert "windows of up to 64" in choose_backend("triton", "tensor_sum", (x, None, None, *layer.scales()[0])).reason
+    assert "windows of up to 64" in choose_backend("triton", TENSOR_SUM, (x, None, None, *layer.scales()[0])).reason
     for shape, reason in [((1, 257, 1, 1), "256 channels"), ((1, 1, 2**16, 2**15), "pixels")]:
-        choice = choose_backend("triton", "multi_head_gate", [x[:, :, :1, :1].expand(shape), None, x[0, 0, :2, :1]])
+        choice = choose_backend("triton", MULTI_HEAD_GATE, [x[:, :, :1, :1].expand(shape), None, x[0, 0, :2, :1]])
         assert choice.backend == "torch" and reason in choice.reason
-    assert "8 heads" in choose_backend("triton", "multi_head_gate", [x, None, x.new_empty(18, 1)]).reason
+    assert "8 heads" in choose_backend("triton", MULTI_HEAD_GATE, [x, None, x.new_empty(18, 1)]).reason
 
 
 @pytest.mark.parametrize(
@@ -153,13 +153,14 @@ def test_choice_on_cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     with FakeTensorMode():
         tensors = [torch.empty(1, 56, 8, 8, device="cuda"), None, torch.empty(448, 14, device="cuda")]
-    choice = choose_backend("auto", "multi_head_gate", tensors)
-    assert choice.backend == "torch" and "by name" in choice.reason
-    assert choose_backend("triton", "multi_head_gate", tensors).backend == "triton"
-    assert choose_backend("triton", "convolve", tensors).backend == "torch"
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "A card with no verdict")
+    choice = choose_backend("auto", MULTI_HEAD_GATE, tensors)
+    assert choice.backend == "torch" and choice.recomputes and "info --check" in choice.reason
+    assert choose_backend("triton", MULTI_HEAD_GATE, tensors).backend == "triton"
+    assert choose_backend("triton", CONVOLVE, tensors).backend == "torch"
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
     with pytest.raises(InputError, match="compute capability"):
-        choose_backend("triton", "multi_head_gate", tensors)
+        choose_backend("triton", MULTI_HEAD_GATE, tensors)
 
 
 @pytest.mark.parametrize(("convolutions", "products"), [(True, False), (False, True)])

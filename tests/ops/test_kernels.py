@@ -15,6 +15,7 @@ from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
 from mtsnet_arch.ops.backends import choose_backend
+from mtsnet_arch.ops.operations import OPERATIONS, TENSOR_SUM
 from tests.kernels.checking import DEVICE, NEEDS_TRITON, assert_close
 
 both_families = pytest.mark.parametrize("backend", ["numba", pytest.param("triton", marks=NEEDS_TRITON)])
@@ -99,16 +100,18 @@ def check(backend, operation, shapes, seed, dtype=torch.float32, spread=1.0, str
 
     tensors = [None if shape is None else draw(shape).requires_grad_() for shape in shapes]
     exact = [None if tensor is None else tensor.detach().double().requires_grad_() for tensor in tensors]
-    expected = getattr(definitions, operation)(*exact)
+    record = OPERATIONS[operation]
+    expected = record.definition(*exact)
+    assert record.output_shape(tensors) == expected.shape
     grad = draw(expected.shape)
 
     def with_grads(output, inputs):
         return [output, *torch.autograd.grad(output, [t for t in inputs if t is not None], grad.to(output.dtype))]
 
-    assert choose_backend(backend, operation, tensors).backend == backend
+    assert choose_backend(backend, record, tensors).backend == backend
     with pytest.MonkeyPatch.context() as patch:
         poisoned = poison(backend, patch)
-        patch.setattr(definitions, operation, None)  # so that only the kernels can give the results
+        patch.setitem(vars(record), "definition", None)  # so that only the kernels can give the results
         results = with_grads(getattr(ops, operation)(*tensors, backend=backend), tensors)
     assert poisoned.blocks
     for block in map(torch.as_tensor, poisoned.blocks + inputs.blocks):
@@ -187,7 +190,7 @@ def test_windows_wider_than_tritons_tiles(backend, shapes):
     if backend == "numba":
         return check_each_precision(backend, "tensor_sum", shapes, 0)
     tensors = [shape and torch.randn(shape, device=DEVICE) for shape in shapes]
-    assert "windows of up to 64" in choose_backend(backend, "tensor_sum", tensors).reason
+    assert "windows of up to 64" in choose_backend(backend, TENSOR_SUM, tensors).reason
     exact = definitions.tensor_sum(*(tensor if tensor is None else tensor.double() for tensor in tensors))
     assert_close(ops.tensor_sum(*tensors, backend=backend), exact, 2e-5)
 
@@ -224,7 +227,7 @@ def test_gated_feed_forward(backend, batch, channels, hidden, height, width, see
     )
 
 
-@pytest.mark.parametrize("backend", ["numba"])  # on GPUs it is left to the library
+@pytest.mark.parametrize("backend", OPERATIONS["convolve"].kernels)
 @given(batches, st.integers(1, 30), st.integers(1, 30), sides, sides, st.booleans(), st.booleans(), seeds)
 def test_convolve(backend, batch, channels, out_channels, height, width, residual, bias, seed):
     shapes = [(batch, channels, height, width), (batch, out_channels, height, width) if residual else None]

@@ -1,6 +1,7 @@
 """Where the Triton kernels can run, and on which shapes. torch.compile traces these checks."""
 
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -28,23 +29,29 @@ def missing_support(device: torch.device) -> str | None:
     return None
 
 
-def uncovered(operation: str, tensors: Any) -> str | None:
-    """Why these arguments are left to the definition, if they are."""
-    if operation == "convolve":
-        return "on GPUs the 3x3 convolution is left to the library"
-    _, channels, height, width = tensors[0].shape
-    pixels = height * width
-    if channels > MAX_CHANNELS:
+def allows_tf32(convolution: bool) -> bool:
+    """torch has one setting for convolutions, and one for matrix products."""
+    backends: Any = torch.backends
+    return (backends.cudnn.conv if convolution else backends.cuda.matmul).fp32_precision == "tf32"
+
+
+def too_large(shape: Sequence[int], out_shape: Sequence[int]) -> str | None:
+    if shape[1] > MAX_CHANNELS:
         return f"the Triton kernels cover up to {MAX_CHANNELS} channels"
-    if operation == "tensor_sum":
-        for first in range(3, len(tensors), 3):
-            for factor in tensors[first : first + 2]:
-                if factor.shape[1] > MAX_WINDOW or factor.shape[2] > MAX_WINDOW:
-                    return f"the Triton kernels cover windows of up to {MAX_WINDOW}"
-        down, across = tensors[3].shape, tensors[4].shape
-        pixels = max(pixels, height // down[1] * down[2] * (width // across[1] * across[2]))
-    if operation == "multi_head_gate" and tensors[2].shape[0] > 2 * MAX_HEADS * channels:
-        return f"the Triton kernels cover up to {MAX_HEADS} heads"
-    if pixels > MAX_PIXELS:
+    if shape[2] * shape[3] > MAX_PIXELS or out_shape[2] * out_shape[3] > MAX_PIXELS:
         return f"the Triton kernels cover up to {MAX_PIXELS} pixels in one image"
+    return None
+
+
+def too_wide_windows(tensors: Any) -> str | None:
+    for factor in (*tensors[3::3], *tensors[4::3]):
+        _, size, out_size = factor.shape
+        if size > MAX_WINDOW or out_size > MAX_WINDOW:
+            return f"the Triton kernels cover windows of up to {MAX_WINDOW}"
+    return None
+
+
+def too_many_heads(tensors: Any) -> str | None:
+    if tensors[2].shape[0] > 2 * MAX_HEADS * tensors[0].shape[1]:
+        return f"the Triton kernels cover up to {MAX_HEADS} heads"
     return None

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import platform
 import re
 import shutil
 import sysconfig
 import tempfile
 from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
 
 import torch
@@ -21,17 +21,26 @@ def driver_version() -> str:
     return found[0] if found else "unknown"
 
 
+def missing_tool() -> str | None:
+    """Triton builds a small extension module at run time."""
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "it needs a C compiler; install gcc, or set CC"
+    if not Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists():
+        return "it needs Python.h; install Python's development package"
+    return None
+
+
 def describe() -> dict[str, str]:
     """All but the card that decides whether the kernels work. Nodes that share a home folder can differ in any."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # as Triton looks for it
-    has_headers = Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists()
+    # Its distributions go by several names, and a broken one must not be imported.
+    versions = [
+        one.version for name in ("triton", "pytorch-triton", "triton-windows") for one in distributions(name=name)
+    ]
     return {
         "driver": driver_version(),
-        "torch": torch.__version__,
-        "Triton": import_module("triton").__version__,
-        "Python": ".".join(platform.python_version_tuple()[:2]) + ("" if has_headers else " without headers"),
-        "C compiler": "found" if compiler else "missing",
+        "torch": str(torch.__version__),
+        "Triton": "".join(versions[:1]) + (f" ({lack})" if (lack := missing_tool()) else ""),
         "kernels": hashlib.sha256(source).hexdigest()[:12],
     }
 

@@ -7,7 +7,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from mtsnet_arch.kernels.cuda.coverage import INTERPRETED
+from mtsnet_arch.kernels.cuda.coverage import INTERPRETED, allows_tf32
 from mtsnet_arch.kernels.cuda.installation import keep_cache_local
 
 WORKSPACE_BYTES = 2**30
@@ -45,11 +45,8 @@ def share_steps(steps: int, other_programs: int, programs: int, most: int = 2**3
 
 
 def product_mode(precision: torch.dtype, convolution: bool) -> str:
-    """How to multiply float32: as the definition would, and torch has one TF32 setting for each kind of product."""
-    backends: Any = torch.backends
-    library = backends.cudnn.conv if convolution else backends.cuda.matmul
-    # Three TF32 products give float32's precision, and still run on the tensor cores.
-    return "tf32x3" if precision == torch.float32 and library.fp32_precision != "tf32" else "tf32"
+    """How to multiply float32. Three TF32 products give float32's precision, and still run on the tensor cores."""
+    return "tf32x3" if precision == torch.float32 and not allows_tf32(convolution) else "tf32"
 
 
 def ceil_div(size: int, step: int) -> int:
