@@ -13,6 +13,7 @@ datasets:
     dataroot_lq: datasets/GoPro_lmdb/train/lq.lmdb
     gt_size: 256
     batch_size_per_gpu: 4
+    paper_batch_size: 32
     num_worker_per_gpu: 4
     pin_memory: true
   val:

@@ -14,6 +14,7 @@ datasets:
     sigma_range: 25
     gt_size: 256
     batch_size_per_gpu: 4
+    paper_batch_size: 32
     num_worker_per_gpu: 4
     pin_memory: true
   val:

@@ -13,6 +13,7 @@ datasets:
     dataroot_lq: datasets/Rain13K_lmdb/train/lq.lmdb
     gt_size: 384
     batch_size_per_gpu: 4
+    paper_batch_size: 32
     num_worker_per_gpu: 4
     pin_memory: true
     iters: [700000, 100000]

@@ -16,6 +16,7 @@ from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY
 
 from mtsnet_arch.checkpoints.named import locate_weights
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.inference.devices import what_runs_on
 from mtsnet_arch.plugin.options.faults import Faults, blaming, in_one_line, refusing
 from mtsnet_arch.plugin.options.loading import dataset_options, load_options
 from mtsnet_arch.plugin.options.registries import named
@@ -72,15 +73,19 @@ def dry_run(arguments: Namespace) -> Forecast | None:
         assert launch.batches is not None
         timings = list(trial.time_run(launch.model, launch.stages, launch.batches, list(launch.scored.values())))
         parameters = sum(parameter.numel() for parameter in launch.model.net_g.parameters())
-        return Forecast(parameters, timings, launch.notes) if launch.plan.rank == 0 else None
+        return (
+            Forecast(parameters, timings, [what_runs_on(launch.model.device), *launch.notes])
+            if launch.plan.rank == 0
+            else None
+        )
 
 
 def _save_after(error: BaseException, model: Any) -> None:
     saved = 0
     with suppress(Exception):  # such as the full disk that ended the run
         saved = model.save_steps_done()
-    outcome = f"Iteration {saved} is saved; carry on with --auto_resume." if saved else ""
-    get_root_logger().error(f"The run has failed: {in_one_line(error)}. {outcome}".rstrip())
+    outcome = f" Iteration {saved} is saved, and --auto_resume carries on from it." if saved else ""
+    get_root_logger().error(f"The run has ended: {in_one_line(error).strip()}.{outcome}")
 
 
 @contextmanager
@@ -92,7 +97,7 @@ def _prepared(arguments: Namespace, is_train: bool, is_dry: bool = False) -> Ite
         _shorten_for_debugging(options)
     notes: list[str] = []
     with faults.noting():
-        notes = settle_device(options, has_ranks=launcher != "none")
+        notes = settle_device(options, launcher != "none", is_train)
     if faults.found:
         _look_for_more(options, faults)
         faults.refuse_any()
@@ -103,8 +108,7 @@ def _prepared(arguments: Namespace, is_train: bool, is_dry: bool = False) -> Ite
     with ExitStack() as held:
         distribution = options.dist_params or Distribution()
         held.enter_context(cluster.joined(launcher, options.num_gpu != 0, distribution, arguments.local_rank))
-        if not is_dry:
-            cluster.on_first_rank(lambda: held.enter_context(folder.locked()))
+        cluster.on_first_rank(folder.require_free if is_dry else lambda: held.enter_context(folder.locked()))
         launch = _Launch(Plan(options, folder, arguments, faults), source, launcher != "none", notes)
         with pipeline.silenced():
             cluster.on_every_rank(lambda: launch.build(faults, held))
@@ -123,15 +127,11 @@ def _shorten_for_debugging(options: Options) -> None:
 
 def _look_for_more(options: Options, faults: Faults) -> None:
     """No model can be built, but the parts whose own options have no fault can."""
-
-    def is_sound(key: str) -> bool:
-        return not any(fault.startswith(key) for fault in faults.found)
-
     for phase, dataset in options.datasets.items():
-        if is_sound(f"datasets:{phase}") and named(DATASET_REGISTRY, dataset.type):
+        if not faults.concern(f"datasets:{phase}") and named(DATASET_REGISTRY, dataset.type):
             with faults.noting():
                 build_dataset(dataset_options(options, phase))
-    if is_sound("network_g"):
+    if not faults.concern("network_g"):
         with faults.noting(), refusing("network_g"), pipeline.silenced():
             settings = options.network_g.model_dump()
             named(ARCH_REGISTRY, settings.pop("type"))(**settings)
@@ -198,6 +198,7 @@ class _Launch:
         set_random_seed(self.opt["manual_seed"] + self.plan.rank)
         self.model = mended_class(self.opt["model_type"])(deepcopy(self.opt))
         vars(self.model).update(attributes)
+        get_root_logger().info(what_runs_on(self.model.device))
         for note in self.notes:  # after the network's long description, where they are seen
             get_root_logger().warning(note)
         return self.model

@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
@@ -51,8 +52,11 @@ def _missing(options: Options, is_train: bool) -> Iterator[str]:
                 yield "val:suffix is for testing; in training, a picture's name ends in its step"
         if options.train is not None and options.model_type in ("MTSNetModel", "SRModel", "SwinIRModel"):
             needed["train:pixel_opt"] = options.train.pixel_opt or options.train.perceptual_opt
-        if options.logger and (options.logger.wandb or {}).get("project") and not options.logger.use_tb_logger:
-            yield "logger:wandb needs logger:use_tb_logger: true"
+        if options.logger and (options.logger.wandb or {}).get("project"):
+            if not options.logger.use_tb_logger:
+                yield "logger:wandb needs logger:use_tb_logger: true"
+            if find_spec("wandb") is None:
+                yield "logger:wandb needs that package; run pip install wandb, or remove the key"
     elif not options.path.pretrain_network_g:
         yield "path:pretrain_network_g names no weights, and a random network's score means nothing"
     yield from (f"{key} is missing" for key, value in needed.items() if value is None)

@@ -20,6 +20,9 @@ class Faults:
         if fault not in self.found:
             self.found.append(fault)
 
+    def concern(self, key: str) -> bool:
+        return any(fault.startswith((f"{key}:", f"{key} ")) for fault in self.found)
+
     @contextmanager
     def noting(self, where: str = "") -> Iterator[None]:
         """A refusal inside ends the block, and is kept for later."""

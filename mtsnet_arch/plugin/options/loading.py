@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
+from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 
 from mtsnet_arch.checkpoints import read_weights
 from mtsnet_arch.checkpoints.recognise import recognise
@@ -21,7 +21,6 @@ SET_BY_THE_RUN = {
     (): ("dist", "rank", "world_size", "auto_resume", "is_train", "root_path"),
     ("path",): ("models", "training_states", "log", "visualization"),
 }
-LOWER_IS_BETTER = ("calculate_niqe",)
 NEEDS_OUR_LAUNCHER = "needs `mtsnet train` or `mtsnet test`; BasicSR's own scripts ignore it"
 
 
@@ -102,14 +101,23 @@ def _validate(values: dict[str, Any], is_train: bool, faults: Faults) -> Options
     for keys in (("datasets",), ("val", "metrics")):
         for name in [name for name, value in section(values, *keys).items() if value is None]:
             del section(values, *keys)[name]  # how an override removes one
-    options = typed(Options, values | {"path": values.get("path") or {}}, faults)
+    values = values | {"path": values.get("path") or {}}
+    options = typed(Options, values, faults)
+    parts = ["train", "val", "logger", "dist_params", *(f"datasets:{phase}" for phase in section(values, "datasets"))]
+    broken = tuple(part for part in parts if faults.concern(part))
     check_keys(values, faults)
+    if options is None:  # the sections whose types are right may still hold other faults
+        datasets = {
+            phase: one for phase, one in section(values, "datasets").items() if f"datasets:{phase}" not in broken
+        }
+        options = typed(Options, values | dict.fromkeys(broken) | {"datasets": datasets}, Faults(""))
     if options is None:
         faults.refuse_any()
     assert options is not None
     _fill_defaults(options)
     for fault in faults_of(options, is_train):
-        faults.add(fault)
+        if not any(part in fault for part in broken if ":" in part or fault.startswith(part)):
+            faults.add(fault)
     return options
 
 
@@ -121,8 +129,11 @@ def _fill_defaults(options: Options) -> None:
         for metric in (options.val.metrics or {}).values():
             if metric.type in ("calculate_psnr", "calculate_ssim"):
                 metric.crop_border = metric.crop_border
-            if metric.better is None and metric.type in LOWER_IS_BETTER:
-                metric.better = "lower"
+            is_higher = getattr(
+                named(METRIC_REGISTRY, metric.type), "higher_is_better", metric.type != "calculate_niqe"
+            )
+            if metric.better is None and (not is_higher or "better" in metric.model_fields_set):
+                metric.better = "higher" if is_higher else "lower"
     for phase, dataset in options.datasets.items():
         if "scale" not in dataset.model_fields_set:
             dataset.scale = options.scale

@@ -109,7 +109,7 @@ class Checkpoints(Steps):
 
     def save_steps_done(self) -> int:
         """After a failure, which the other ranks may never hear of. Returns the step of the newest checkpoint."""
-        if self.step_of_weights:
+        if self.step_of_weights and self.step_of_weights > self.saved_step:
             self.saves_alone = True
             self.save(0, self.step_of_weights)
         return self.saved_step

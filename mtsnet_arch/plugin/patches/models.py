@@ -1,5 +1,6 @@
 """Mixing the mends into any of BasicSR's models."""
 
+import time
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from mtsnet_arch.plugin.options.schema import Options
 from mtsnet_arch.plugin.patches.validation import Validation
 from mtsnet_arch.plugin.run.hardware import peak_memory_gib
 from mtsnet_arch.plugin.run.seeding import STEP, reseed
+from mtsnet_arch.plugin.run.stages import stages_after
 
 Mends = Validation  # They go just above BaseModel, so that whatever a model's own class overrides still wins.
 
@@ -40,6 +42,7 @@ class Supervision:
         if self.is_train and not self._has_started:
             self._has_started = True
             self.validate_start()
+            self._last_log = self.step, time.perf_counter()
 
     def feed_data(self: Any, data: Any) -> None:
         feed = super().feed_data  # type: ignore[misc]
@@ -60,7 +63,15 @@ class Supervision:
             log |= BaseModel.reduce_loss_dict(self, unread)
         if self.batches is not None:  # our stream of samples never tells the loop
             log["epoch"] = self.batches.samples_after(self.step - 1) // self.batches.images
-        return log | {"peak_memory_gib": peak_memory_gib(self.device)}
+        (step_then, then), now = self._last_log, time.perf_counter()
+        images = [sum(one.steps * one.batch for one in stages_after(self.settings, n)) for n in (step_then, self.step)]
+        self._last_log = self.step, now
+        return log | {
+            **self.judged,
+            "images_per_second": (images[0] - images[1]) * self.opt["world_size"] / (now - then),
+            "lr": max(self.get_current_learning_rate()),
+            "peak_memory_gib": peak_memory_gib(self.device),
+        }
 
 
 def mended_class(model_type: str) -> Any:

@@ -32,6 +32,7 @@ class Steps(BaseModel):
     def __init__(self, opt: Checked[Options]) -> None:
         super().__init__(opt)
         self.settings = opt.settings
+        self.judged: dict[str, float] = {}
         self.running_statistics: list[Tensor] = []
         self.statistics_before: list[Tensor] = []
         if torch.version.hip:  # BasicSR turns it on, which on ROCm is a long search at every new size
@@ -109,7 +110,8 @@ class Steps(BaseModel):
             dist.all_reduce(values)
         numbers = values.tolist()
         self.stop_signal = int(max(numbers[len(figures) :], default=0))
-        return dict(zip(figures, numbers, strict=False))
+        self.judged = dict(zip(figures, numbers, strict=False))
+        return self.judged
 
     def skip_step(self) -> None:
         if self.running_statistics:  # a batch norm has already taken the bad batch in

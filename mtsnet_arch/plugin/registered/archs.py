@@ -5,11 +5,9 @@ from typing import Any
 from basicsr.utils.registry import ARCH_REGISTRY
 
 from mtsnet_arch.layers import GTS, MHG, MTS, MTSBlock
-from mtsnet_arch.networks import MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch.networks import NETWORKS, MTSCSNet
 
-ARCHS: dict[str, Any] = {
-    arch.__name__: arch for arch in (GTS, MTS, MHG, MTSBlock, MTSNet, MTSCSNet, VanillaMTSNet, VanillaCNN)
-}
+ARCHS: dict[str, Any] = {layer.__name__: layer for layer in (GTS, MTS, MHG, MTSBlock)} | NETWORKS
 ARCHS["MTS-CSNet"] = MTSCSNet
 
 for _name, _arch in ARCHS.items():

@@ -1,7 +1,6 @@
 """MTSNetModel: one optimiser step per iteration of BasicSR's loop."""
 
 import math
-import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -35,7 +34,7 @@ class MTSNetModel(Supervision, SRModel, Mends):
     def __init__(self, opt: dict[str, Any]) -> None:
         if not isinstance(opt, Checked):  # under BasicSR's own scripts
             opt = checked_options(opt)
-            for note in settle_device(opt.settings, opt["dist"]):
+            for note in settle_device(opt.settings, opt["dist"], opt["is_train"]):
                 get_root_logger().warning(note)
             opt["num_gpu"] = opt.settings.num_gpu
         super().__init__(opt)
@@ -55,7 +54,6 @@ class MTSNetModel(Supervision, SRModel, Mends):
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.recipe.precision == "float16")
         self.stages = stages_after(self.settings)
         self.stage: Stage | None = None
-        self.images_since_log, self.last_log_time = 0, time.perf_counter()
 
     def setup_optimizers(self) -> None:
         named = dict(self.get_bare_model(self.net_g).named_parameters())
@@ -88,7 +86,6 @@ class MTSNetModel(Supervision, SRModel, Mends):
         self.scaler.unscale_(self.optimizer_g)
         norm = gradient_norm(self.trained)
         self.log_dict = self.judge(totals | {"grad_norm": norm})
-        self.images_since_log += len(lq) * self.opt["world_size"]
         if all(map(math.isfinite, self.log_dict.values())):
             self._apply_gradient(norm)
             return
@@ -131,12 +128,6 @@ class MTSNetModel(Supervision, SRModel, Mends):
         self.scaler.update()
         if self.ema_decay > 0:
             self.model_ema(self.ema_decay)
-
-    def get_current_log(self) -> dict[str, Any]:
-        now = time.perf_counter()
-        rate = self.images_since_log / (now - self.last_log_time)
-        self.images_since_log, self.last_log_time = 0, now
-        return super().get_current_log() | {"images_per_second": rate, "lr": max(self.get_current_learning_rate())}
 
     def training_state(self) -> dict[str, Any]:
         return super().training_state() | {"scaler": self.scaler.state_dict()}

@@ -42,6 +42,7 @@ class RunFolder:
         self.path = (self.root if chosen_root else self.root / ("experiments" if is_train else "results")) / name
         self.models, self.states = self.path / "models", self.path / "training_states"
         self.curves = self.root / "tb_logger" / name
+        self.lock_file = self.path.parent / f".{name}.lock"  # beside the folder, which may move
 
     def for_basicsr(self) -> dict[str, str]:
         paths = {"log": self.path, "visualization": self.path / "visualization"}
@@ -53,9 +54,9 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees it when the process ends, however that comes. It lies beside the folder, which may move."""
+        """The system frees it when the process ends, however that comes."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path.with_name(f".{self.name}.lock"))
+        lock = FileLock(self.lock_file)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -67,6 +68,11 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def require_free(self) -> None:
+        if self.lock_file.exists():
+            with self.locked():
+                pass
 
     def inputs_inside(self, options: Options) -> Iterator[str]:
         """Faults of a fresh start, which would move these from under itself."""

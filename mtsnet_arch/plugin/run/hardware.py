@@ -5,13 +5,17 @@ import sys
 import torch
 
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.inference import devices
 from mtsnet_arch.plugin.options.checks import needs_cuda
+from mtsnet_arch.plugin.options.faults import blaming
 from mtsnet_arch.plugin.options.schema import Options
 
 
-def settle_device(options: Options, has_ranks: bool) -> list[str]:
+def settle_device(options: Options, has_ranks: bool, is_train: bool) -> list[str]:
     """Make num_gpu say what this process uses, which is one card or none. Returns notes for the log."""
     notes, asked = [], options.num_gpu
+    if asked != 0 and (problem := devices.unusable_card()):
+        raise InputError(f"{problem}; or set num_gpu: 0 to run on the CPU")
     if asked != 0 and not torch.cuda.is_available():
         options.num_gpu = 0
         if asked != "auto":
@@ -24,6 +28,9 @@ def settle_device(options: Options, has_ranks: bool) -> list[str]:
         if not has_ranks and asked == "auto" and cards > 1:
             notes.append(f"Using one of {cards} cards. To use them all, {cure}.")
         options.num_gpu = 1
+        if options.train and is_train:
+            with blaming("train:precision"):
+                devices.require_precision(options.train.precision, torch.device("cuda"))
     if options.num_gpu == 0:
         if needs_cuda(options.model_type):
             raise InputError(f"model_type {options.model_type} needs CUDA: BasicSR's class cannot run on the CPU")
@@ -42,8 +49,3 @@ def peak_memory_gib(device: torch.device) -> float:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)

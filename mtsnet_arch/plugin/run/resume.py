@@ -88,7 +88,12 @@ def earlier_options(state: dict[str, Any], resumption: Resumption) -> dict[str, 
         return parse_yaml(state["options"])
     run = resumption.state_file.resolve().parents[1]
     filed = RunFolder(run.name, str(run.parent)).filed_options()
-    return read_option_file(max(filed, key=lambda path: path.stat().st_mtime)) if filed else None
+    if not filed:
+        return None
+    values = read_option_file(max(filed, key=lambda path: path.stat().st_mtime))
+    for dataset in section(values, "datasets").values():
+        section(dataset).pop("scale", None)  # a copy of the file's own
+    return values
 
 
 def changes_between(before: dict[str, Any], now: dict[str, Any], where: str = "") -> Changes:

@@ -20,8 +20,9 @@ from mtsnet_arch.data.writing import write_picture
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference import metrics
 from mtsnet_arch.inference.pictures import side_by_side
-from mtsnet_arch.inference.tiling import AnySize, NonFiniteOutput, restore
-from mtsnet_arch.networks import MTSCSNet
+from mtsnet_arch.inference.tiling import NonFiniteOutput, restore
+from mtsnet_arch.networks import ImageNetwork, as_network
+from mtsnet_arch.networks.measuring import declared_windows
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.registries import is_ours, named
 from mtsnet_arch.plugin.run.stream import Damage, describe_damage
@@ -54,6 +55,9 @@ class Scorer:
         self.name, self.settings = dataset.opt["name"], model.settings.val or schema.Validation()
         self.network = getattr(model, "net_g_ema", model.net_g)
         self.damage: Damage = {}
+        is_ours_to_run = hasattr(model, "forward_arguments") or is_ours(type(self.network))
+        self.runs_in_tiles = is_ours_to_run and type(model).test in (SRModel.test, SwinIRModel.test)
+        self.adapted: ImageNetwork | None = None
         # BasicSR's data sets name a picture by its stem alone, which two files may share.
         listed = getattr(dataset, "paths", ())
         self.stems = Counter(Path(str(one.get("lq_path") if isinstance(one, dict) else one)).stem for one in listed)
@@ -70,7 +74,8 @@ class Scorer:
         name = sample.get("name") or Path(sample["lq_path"]).stem
         name += f"_{index}" if self.stems[name] > 1 else ""
         lq, gt = sample["lq"], sample.get("gt")
-        extras = {"true_ratio": self.network.true_ratio(*lq.shape[1:])} if isinstance(self.network, MTSCSNet) else {}
+        ratio = self.network.true_ratio(*lq.shape[1:]) if isinstance(self.network, ImageNetwork) else None
+        extras = {} if ratio is None else {"true_ratio": ratio}
         try:
             with torch.random.fork_rng(devices=[self.model.device] if self.model.device.type == "cuda" else []):
                 torch.manual_seed(index)  # measurement noise must not depend on the rank
@@ -90,18 +95,16 @@ class Scorer:
     def _restore(self, sample: dict[str, Any]) -> Tensor:
         """In bounded memory, as `mtsnet restore` does, unless the model has a say in how this network runs."""
         model, lq = self.model, sample["lq"]
-        is_plain = type(model).test in (SRModel.test, SwinIRModel.test) and "lq" in sample
-        if is_plain and (hasattr(model, "forward_arguments") or is_ours(type(self.network))):
-            window = 1 if hasattr(self.network, "size_multiple") else model.opt["network_g"].get("window_size", 1)
-            arguments = getattr(model, "forward_arguments", ())
-            runner = AnySize(self.network, window, len(lq), model.settings.scale, arguments)
+        if self.runs_in_tiles:
+            if self.adapted is None:
+                self.adapted = as_network(self.network, len(lq), getattr(model, "forward_arguments", ()))
             was_training = self.network.training
-            self.network.eval()
             try:
-                return restore(runner, lq[None], tile=self.settings.tile)[0]
+                return restore(self.adapted.eval(), lq[None], tile=self.settings.tile)[0]
             finally:
                 self.network.train(was_training)
-        network_g = {"window_size": _window_of(self.network)} | model.opt["network_g"]  # SwinIRModel has no default
+        # SwinIRModel pads to this key, and has no default for it.
+        network_g = {"window_size": math.lcm(*declared_windows(self.network))} | model.opt["network_g"]
         with patch.object(model, "is_train", False), patch.dict(model.opt, network_g=network_g):
             model.feed_data(default_collate([sample]))
             model.test()
@@ -120,8 +123,3 @@ class Scorer:
             write_picture(folder / "comparison.png", Picture(comparison))
             if self.tb_logger:
                 self.tb_logger.add_image(f"samples/{self.name}", comparison, self.step, dataformats="HWC")
-
-
-def _window_of(network: torch.nn.Module) -> int:
-    sides = (getattr(layer, "window_size", None) for layer in network.modules())
-    return math.lcm(*(side for side in sides if isinstance(side, int)))

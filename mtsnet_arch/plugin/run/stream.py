@@ -4,6 +4,7 @@ import multiprocessing
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from basicsr.utils import get_root_logger
 from basicsr.utils.dist_util import get_dist_info
 from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
+from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.faults import in_one_line, refusing
@@ -27,13 +29,18 @@ def tolerated_damage(images: int) -> int:
 
 
 def describe_damage(dataset: Any, index: int, error: Exception) -> str:
-    """Ours name the file. BasicSR's data sets fail on a None that OpenCV gave them."""
+    """Our data sets name the file. BasicSR's fail on a None from OpenCV, so our reader finds which file it was."""
     if isinstance(error, InputError):
         return str(error)
     paths = getattr(dataset, "paths", None)
-    files = paths[index] if isinstance(paths, list) and index < len(paths) else f"sample {index}"
-    names = " or ".join(map(str, files.values())) if isinstance(files, dict) else files
-    return f"cannot read {names}: {in_one_line(error)}"
+    listed = paths[index] if isinstance(paths, list) and index < len(paths) else f"sample {index}"
+    names = list(dict.fromkeys(map(str, listed.values() if isinstance(listed, dict) else [listed])))
+    try:
+        for file in filter(Path.is_file, map(Path, names)):
+            read_picture(file)
+    except InputError as ours:
+        return str(ours)
+    return f"cannot read {' or '.join(names)}: {in_one_line(error)}"
 
 
 def refuse_much_damage(name: str, damage: Damage, images: int) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from basicsr.utils.dist_util import get_dist_info
 
-from mtsnet_arch.errors import InputError
+from mtsnet_arch.errors import InputError, is_out_of_memory
 from mtsnet_arch.plugin.options.faults import in_one_line
-from mtsnet_arch.plugin.run.hardware import is_out_of_memory, peak_memory_gib
+from mtsnet_arch.plugin.run.hardware import peak_memory_gib
 from mtsnet_arch.plugin.run.stages import Stage
 from mtsnet_arch.plugin.run.stream import Batches
 
