@@ -1,4 +1,9 @@
+import sys
+from functools import partial
+from textwrap import dedent
+
 import pytest
+from basicsr.utils import registry
 
 from tests.helpers import write_options
 
@@ -26,3 +31,40 @@ def train(mtsnet, options):
         return mtsnet("train", "-opt", options, *flags)
 
     return run
+
+
+@pytest.fixture(params=["ours", "stock"])
+def train_either(train, request):
+    """Under our model and data set, and under BasicSR's."""
+    return partial(train, *STOCK * (request.param == "stock"))
+
+
+@pytest.fixture
+def score(mtsnet, options, identity):
+    def run(*overrides):
+        command = "test", "-opt", as_test_file(options), "--force_yml", f"path:pretrain_network_g={identity}"
+        return mtsnet(*command, *overrides)
+
+    return run
+
+
+@pytest.fixture
+def own_file(tmp_path, monkeypatch):
+    """Writes a file of the user's. What it registers and imports is forgotten after the test."""
+    for one in (registry.ARCH_REGISTRY, registry.DATASET_REGISTRY, registry.LOSS_REGISTRY, registry.METRIC_REGISTRY, registry.MODEL_REGISTRY):
+        monkeypatch.setattr(one, "_obj_map", dict(iter(one)))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"import torch\nfrom basicsr.utils.registry import *\n{dedent(text)}")
+        return f"imports=[{name}]"
+
+    yield write
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}

@@ -8,7 +8,11 @@ import yaml
 
 from mtsnet_arch import load_network, save_network
 from mtsnet_arch.plugin.options.files import read_option_file
+from mtsnet_arch.plugin.run.stream import SeededSamples
 from tests.helpers import REPOSITORY, TINY, log_of, make_pairs, photo, save, weights
+from tests.plugin.conftest import STOCK
+
+SWAPPED = " ".join(STOCK)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +56,27 @@ def test_files_as_saved_give_the_same_run(train, options, tmp_path, resave):
         ("path:pretrain_network_g=gone.pth", "pretrain_network_g: gone.pth"),
         ("model_type=SRModel train:grad_clip=1", "train:grad_clip needs model_type: MTSNetModel"),
         ("datasets:val:type=PairedImageDataset datasets:val:meta_info_file=basicsr/x.txt", "Remove the key"),
+        ("datasets:train:sigma_range=25", "sigma_range needs type: MTSGaussianNoiseDataset; MTSPairedDataset does not"),
+        (f"{SWAPPED} datasets:train:sigma_range=25", "sigma_range needs type: MTSGaussianNoiseDataset"),
+        (f"{SWAPPED} datasets:train:noise=25", "noise needs type: MTSGaussianNoiseDataset, which calls it sigma_range"),
+        (f"{SWAPPED} datasets:train:iters=[1]", "iters needs model_type: MTSNetModel"),
+        (f"{SWAPPED} train:use_amp=true", "train:use_amp is not an option"),
+        (f"{SWAPPED} total_iter=9", "total_iter is not an option"),
+        (f"{SWAPPED} network_g:in_chans=1", "gives 3 channel.*add `color: y`.*MTSPairedDataset"),
+        (f"{SWAPPED} datasets:val:dataroot_gt=~", "dataroot_gt is missing, and val:metrics:psnr needs clean images"),
+        (f"{SWAPPED} network_g={{type: MTS,in_channels: 3,out_channels: 1}}", r"gives \[2, 1, 16, 16\] for a target"),
+        ("datasets:train:type=MTSCleanDataset", "dataroot_lq needs type: MTSPairedDataset"),
+        ("datasets:train:meta_info_file=list.txt", "meta_info_file is not read by MTSPairedDataset"),
+        ("datasets:val:gt_size=16", "datasets:val:gt_size is for training"),
+        ("datasets:val=~", "val:metrics has nothing to score"),
+        ("datasets:val_2={name: held,type: MTSCleanDataset,dataroot_gt: data/gt}", "the name 'held' must give one set"),
+        ("val:metrics:psnr:crop_border=16", "too small to score"),
+        ("path:models=elsewhere", "path:models is set by the run"),
+        ("name=..", "name '..' must be the name of one folder"),
+        ("train:optim_g={type: LBFGS,lr: 1}", "a step of .* fails: .*closure"),
+        ("network_g:window_sizes=[10,20,30] network_g:stem_window_sizes=[64]", "window_sizes .* stem_window_sizes"),
+        ("datasets:train:gt_size=8192 datasets:train:batch_size_per_gpu=5", "past the limit of 268,435,456"),
+        ("datasets:train:num_worker_per_gpu=100000", "num_worker_per_gpu: .*256"),
     ],
 )
 def test_mistakes_are_refused_by_name_and_the_last_run_stays(train, tmp_path, overrides, message):
@@ -69,12 +94,42 @@ def test_mistakes_are_refused_by_name_and_the_last_run_stays(train, tmp_path, ov
         (lambda text: text + "name: again\n", "name is given twice.*line"),
         (lambda text: text.replace("  total_iter", "\ttotal_iter"), "cannot read.*line"),
         (lambda text: "", "does not hold options"),
+        (lambda text: text + "loop: &loop [*loop]\n", "contains itself"),
+        (lambda text: "a0: &a0 0\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "limit"),
+        (lambda text: text + "#" * 10**6, "limit of 1,000,000 bytes"),
     ],
 )
 def test_broken_files_are_refused(train, options, edit, message):
     options.write_text(edit(options.read_text()))
     with pytest.raises(SystemExit, match=message):
         train()
+
+
+def test_all_faults_are_named_at_once(train):
+    hat = [f"network_g:{key}=3" for key in ("compress_ratio", "squeeze_factor", "conv_scale", "overlap_ratio")]
+    others = "train:optim_g:lr=x", "logger:print_frq=1", "datasets:val:dataroot_gt=gone", "datasets:train:iters=[1]"
+    with pytest.raises(SystemExit) as refusal:
+        train(*hat, *others, "path:pretrain_network_g=gone.pth")
+    heading, *faults = str(refusal.value).splitlines()
+    expected = ["optim_g:lr", "'print_freq'", "per stage", "gone is not", "'compress_ratio'.*'overlap_ratio'", "gone.pth"]
+    assert heading.endswith("has 6 faults:") and "Did you mean 'mlp_ratio'" not in str(refusal.value)
+    assert all(re.search(pattern, fault) for pattern, fault in zip(expected, faults, strict=True))
+
+
+def test_names_stay_as_typed_and_anchors_may_have_a_key_of_their_own(train, options, tmp_path):
+    text = options.read_text().replace("name: run", "name: 1.10").replace("total_iter: 6", "total_iter: 010")
+    options.write_text("rate: &rate 1e-3\n" + text.replace("0.001", "*rate"))
+    train(*STOCK)
+    assert (tmp_path / "experiments/1.10/models/net_g_10.pth").exists()
+    assert read_option_file(options, ["name=007"])["name"] == "007"
+
+
+@pytest.mark.parametrize(("shuffle", "in_order"), [("true", False), ("false", True)])
+def test_use_shuffle_is_obeyed(train_either, monkeypatch, shuffle, in_order):
+    drawn, draw = [], SeededSamples.__getitem__
+    monkeypatch.setattr(SeededSamples, "__getitem__", lambda self, one: (drawn.append(one[1]), draw(self, one))[1])
+    train_either(f"datasets:train:use_shuffle={shuffle}", "val=~")
+    assert sorted(drawn[:10]) == sorted([*range(5)] * 2) and (drawn[:10] == [*range(5)] * 2) == in_order
 
 
 def test_a_file_without_a_partner_is_named(train, tmp_path):
@@ -206,12 +261,12 @@ NARROW = {"embed_dim": 12, "depths": [1, 1], "num_heads": [6, 6]}
 @pytest.mark.parametrize(
     ("scale", "changes"),
     [
-        (2, {}),
-        (4, {}),
+        (2, {"depths": [1] * 6}),
+        (4, NARROW),
         (3, NARROW | {"upsampler": "pixelshuffledirect"}),
         (4, NARROW | {"upsampler": "nearest+conv", "resi_connection": "3conv"}),
         (8, NARROW | {"drop_path_rate": 0.1, "ape": False, "use_checkpoint": True}),
-        (1, NARROW | {"upsampler": "", "in_chans": 1, "img_range": 255.0, "window_size": 7}),
+        (1, NARROW | {"upsampler": "none", "in_chans": 1, "img_range": 255.0, "window_size": 7}),
     ],
 )
 def test_a_swinir_file_trains_with_only_the_name_swapped(mtsnet, tmp_path, scale, changes):
@@ -225,6 +280,12 @@ def test_a_swinir_file_trains_with_only_the_name_swapped(mtsnet, tmp_path, scale
     assert re.search(r"# psnr: \d", log_of(tmp_path, "swapped"))
     network = load_network(tmp_path / "experiments/swapped/models/net_g_latest.pth")
     assert (network.upscale, network.img_range) == (scale, values["network_g"]["img_range"])
+
+
+@pytest.mark.parametrize("network", ["MTSNet", "SwinIR"])
+def test_swinirs_model_validates_without_a_window_size(train, network):
+    swinir = "network_g={type: SwinIR, upscale: 1, img_size: 14, embed_dim: 6, depths: [1], num_heads: [1]}"
+    assert "# psnr" in train(*STOCK, *[swinir] * (network == "SwinIR"), "datasets:train:gt_size=14", "train:total_iter=1")
 
 
 def test_layers_train_as_networks_too(train, tmp_path):

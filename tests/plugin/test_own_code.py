@@ -1,0 +1,126 @@
+"""`imports`, and an option file that stands for its run."""
+
+import os
+import re
+
+import pytest
+import torch
+
+from mtsnet_arch import MTSNet, load_network, save_network
+from mtsnet_arch.errors import InputError
+from mtsnet_arch.plugin.options.files import read_option_file, to_yaml
+from mtsnet_arch.plugin.trained import load_run
+from tests.helpers import log_of, weights
+
+NETWORK = """
+    @ARCH_REGISTRY.register()
+    class Mine(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.down, self.up = torch.nn.Conv2d(3, width, 2, 2), torch.nn.ConvTranspose2d(width, 3, 2, 2)
+
+        def forward(self, image):
+            return image + self.up(self.down(image))
+"""
+THE_REST = """
+    import my_arch  # a neighbour, which must not be run twice
+
+    @DATASET_REGISTRY.register()
+    class Dimmed(DATASET_REGISTRY.get("MTSCleanDataset")):
+        def __getitem__(self, index):
+            sample = super().__getitem__(index)
+            return sample | {"lq": sample["lq"] * self.opt["dimming"]}
+
+    @LOSS_REGISTRY.register()
+    def Seven():
+        return type("Seven", (torch.nn.Module,), {"forward": lambda self, output, target: output.mean() * 0 + 7})()
+
+    @METRIC_REGISTRY.register()
+    def calculate_rows(img, img2, factor):
+        return len(img) * factor
+"""
+
+
+def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train, own_file, tmp_path):
+    own_file("code/my_arch.py", NETWORK)
+    own_file("code/random.py", THE_REST)  # its name is taken
+    log = train(
+        "imports=[code/random.py, code/my_arch.py, json]",
+        "network_g={type: Mine, width: 4}",
+        *(f"datasets:train:{one}" for one in ("type=Dimmed", "dataroot_lq=~", "dimming=0.5", "num_worker_per_gpu=1")),
+        "train:pixel_opt={type: Seven}",
+        "val:metrics:rows={type: calculate_rows, factor: 2, better: lower}",
+    )
+    assert "l_pix: 7.0000e+00" in log and "# rows: 64.0000" in log
+    assert sorted(os.listdir(tmp_path / "code")) == ["my_arch.py", "random.py"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, r"imports: \S+/mine\.py is not a Python file"),
+        ("import absent_library", r"imports: \S+/mine\.py: No module named 'absent_library' .*mine\.py, line 3"),
+        ("def broken(:", r"imports: \S+/mine\.py: .*line 3"),
+        ("@ARCH_REGISTRY.register()\nclass MTSNet: pass", r"mine\.py: it registers the arch 'MTSNet', and that name is"),
+    ],
+)
+def test_an_import_that_fails_gets_one_line_that_names_the_file(train, own_file, text, message):
+    with pytest.raises(SystemExit, match=rf"^error: \S+run\.yml: .*{message}[^\n]*$"):
+        train(own_file("mine.py", text) if text else "imports=mine.py")
+
+
+def test_a_network_that_fails_does_so_before_the_run_starts_and_shows_its_line(train, mtsnet, options, own_file, tmp_path):
+    overrides = own_file("mine.py", NETWORK.replace("self.up(self.down(image))", "image.gone")), "network_g={type: Mine, width: 4}"
+    with pytest.raises(SystemExit, match=r"a step of .* fails: .*'gone' \(AttributeError at mine\.py, line 11\)"):
+        train(*overrides)
+    with pytest.raises(AttributeError):
+        mtsnet("train", "-opt", options, "--debug", "--force_yml", *overrides)
+    assert not list(tmp_path.glob("experiments/[!.]*"))
+
+
+def test_beside_a_users_model_only_near_misses_and_our_own_keys_are_refused(train, own_file):
+    model = """
+        @MODEL_REGISTRY.register()
+        class Clipping(MODEL_REGISTRY.get("SRModel")):
+            def test(self):
+                self.output = self.gt * self.opt["train"]["grad_clip"]
+    """
+    own = own_file("clipping.py", model), "model_type=Clipping", "train:grad_clip=1", "train:mixup=true"
+    assert "# psnr: inf" in train(*own)
+    with pytest.raises(SystemExit, match=r"2 faults:\n.*precision needs model_type: MTSNetModel.*\n.*'warmup_iter'"):
+        train(*own, "train:precision=float16", "train:warmup_iters=2")
+
+
+def test_an_option_file_gives_its_runs_best_or_latest_or_pretrained_network(train, options, own_file, tmp_path, monkeypatch):
+    own_file("mine.py", NETWORK)
+    values = read_option_file(options, ["imports=[mine.py]", "network_g={type: Mine, width: 4}"])
+    options.write_text(to_yaml(values))
+    with pytest.raises(InputError, match=r"run\.yml: \S+models holds no checkpoint"):
+        load_run(options)
+    train("train:optim_g={type: SGD, lr: 0.01, maximize: true}")
+    models = tmp_path / "experiments/run/models"
+    run = load_run(options)
+    assert (run.source, run.name, run.card["steps"]) == (f"{models}/net_g_best.pth [params_ema]", "run", 3)
+    assert not run.network.training
+    torch.testing.assert_close(run.network.state_dict(), torch.load(models / "net_g_3.pth")["params_ema"])
+
+    (models / "net_g_best.pth").rename(tmp_path / "start.pth")
+    monkeypatch.chdir(tmp_path / "data")
+    assert load_run(tmp_path / "experiments/run/run.yml").card["steps"] == 6  # the filed copy works from anywhere
+    options.write_text(to_yaml(values | {"path": {"pretrain_network_g": str(tmp_path / "start.pth")}}))
+    assert "start.pth" in load_run(options).source
+    options.write_text(options.read_text().replace("width: 4", "width: 5"))
+    with pytest.raises(InputError, match=r"run\.yml: \S+start\.pth.*do not fit"):
+        load_run(options)
+
+
+def test_network_g_may_be_left_out_beside_one_of_our_files(train, score, tmp_path):
+    save_network(MTSNet(4, [2], 2, window_sizes=[4], stem_window_sizes=[8], stem_terms=1, img_range=2), tmp_path / "a.st")
+    without = "network_g=~", "path:pretrain_network_g=a.st"
+    trained = train(*without, "network_g:use_checkpoint=true")
+    assert re.search(r"# psnr: \S+", trained)[0] in score(*without)
+    assert load_network(tmp_path / "experiments/run/models/net_g_6.pth").img_range == 2 and weights(tmp_path).isfinite().all()
+    assert "use_checkpoint: True" in log_of(tmp_path)
+    torch.save({"params": torch.nn.Conv2d(3, 3, 1).state_dict()}, tmp_path / "other.pth")
+    with pytest.raises(SystemExit, match=r"network_g has no type.*other\.pth.*no network of this package"):
+        train("network_g=~", "path:pretrain_network_g=other.pth")
