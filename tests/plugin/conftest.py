@@ -51,7 +51,13 @@ def score(mtsnet, options, identity):
 @pytest.fixture
 def own_file(tmp_path, monkeypatch):
     """Writes a file of the user's. What it registers and imports is forgotten after the test."""
-    for one in (registry.ARCH_REGISTRY, registry.DATASET_REGISTRY, registry.LOSS_REGISTRY, registry.METRIC_REGISTRY, registry.MODEL_REGISTRY):
+    for one in (
+        registry.ARCH_REGISTRY,
+        registry.DATASET_REGISTRY,
+        registry.LOSS_REGISTRY,
+        registry.METRIC_REGISTRY,
+        registry.MODEL_REGISTRY,
+    ):
         monkeypatch.setattr(one, "_obj_map", dict(iter(one)))
     monkeypatch.setattr(sys, "path", list(sys.path))
 

@@ -67,7 +67,11 @@ def test_a_skipped_step_leaves_batch_norms_as_they_were(train_either, own_file, 
 
 @pytest.mark.parametrize(
     ("owner", "method", "error", "saved"),
-    [(Steps, "judge", torch.OutOfMemoryError, 4), (Steps, "begin_step", KeyboardInterrupt, 5), (Scorer, "score", OSError, 5)],
+    [
+        (Steps, "judge", torch.OutOfMemoryError, 4),
+        (Steps, "begin_step", KeyboardInterrupt, 5),
+        (Scorer, "score", OSError, 5),
+    ],
 )
 def test_any_failure_saves_the_steps_done(train_either, tmp_path, monkeypatch, owner, method, error, saved):
     overrides, original = (RARE_SAVES, "val:val_freq=5"), getattr(owner, method)

@@ -34,7 +34,9 @@ def test_a_dry_run_times_every_stage_and_writes_nothing(mtsnet, options, tmp_pat
     before = set(tmp_path.rglob("*"))
     printed = mtsnet("train", "-opt", options, "--dry-run", "--force_yml", *STAGES, "logger:use_tb_logger=true")
     assert set(tmp_path.rglob("*")) == before
-    assert re.search(r"patches of 8, in batches of 2 +4 +128\.000.*\n.*patches of 12, in batches of 1 +2 +144\.0", printed)
+    assert re.search(
+        r"patches of 8, in batches of 2 +4 +128\.000.*\n.*patches of 12, in batches of 1 +2 +144\.0", printed
+    )
     assert 4 * 128 + 2 * 144 + 2 * 5 * 32 * 40 == 3 * 3600 + 46 * 60 + 40 and "expected duration: 3:46:40" in printed
     network = MTSNet(**{key: value for key, value in TINY.items() if key != "type"})
     assert f"parameters: {sum(one.numel() for one in network.parameters()):,}" in printed
@@ -60,6 +62,8 @@ def test_any_models_log_and_curves_show_peak_memory_and_the_rate(train_either, t
 
 def test_a_batch_smaller_than_the_papers_is_told_with_overrides_that_make_it_up(train):
     recipe = *STAGES, "datasets:train:paper_batch_size=4", "train:total_iter=1"
-    overrides = re.search(r"A batch is 2 .* the paper's 4.*--force_yml (.*)", train(*recipe))[1].replace("'", "").split()
+    overrides = (
+        re.search(r"A batch is 2 .* the paper's 4.*--force_yml (.*)", train(*recipe))[1].replace("'", "").split()
+    )
     log = train(*recipe, *overrides)
     assert "the paper's" not in log and "in batches of 4" in log and "accumulation_steps: 2" in log

@@ -19,7 +19,12 @@ without_a_card = pytest.mark.skipif(torch.cuda.is_available(), reason="this mach
 @pytest.fixture
 def settle(options, monkeypatch):
     def on_four_cards(*overrides, has_ranks=False, capability=(9, 0)):
-        made_up = {"is_available": True, "device_count": 4, "get_device_capability": capability, "get_device_name": "T4"}
+        made_up = {
+            "is_available": True,
+            "device_count": 4,
+            "get_device_capability": capability,
+            "get_device_name": "T4",
+        }
         for name, answer in made_up.items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
         monkeypatch.setattr(devices, "unusable_card", lambda: None)

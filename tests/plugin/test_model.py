@@ -1,16 +1,12 @@
 """MTSNetModel inside BasicSR's loop."""
 
-import errno
 import math
-import os
 import re
-from pathlib import Path
 
 import pytest
 import torch
 from basicsr.models import lr_scheduler
 from basicsr.models.base_model import BaseModel
-from basicsr.utils.registry import DATASET_REGISTRY
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -18,7 +14,6 @@ from mtsnet_arch import MTSNet, load_network
 from mtsnet_arch.plugin.options.loading import Checked
 from mtsnet_arch.plugin.options.optimisers import SCHEDULERS
 from mtsnet_arch.plugin.patches.steps import Steps
-from mtsnet_arch.plugin.registered.datasets import MTSPairedDataset
 from tests.helpers import log_of, photo, save, weights
 from tests.plugin.conftest import STAGES
 

@@ -111,7 +111,14 @@ def test_all_faults_are_named_at_once(train):
     with pytest.raises(SystemExit) as refusal:
         train(*hat, *others, "path:pretrain_network_g=gone.pth")
     heading, *faults = str(refusal.value).splitlines()
-    expected = ["optim_g:lr", "'print_freq'", "per stage", "gone is not", "'compress_ratio'.*'overlap_ratio'", "gone.pth"]
+    expected = [
+        "optim_g:lr",
+        "'print_freq'",
+        "per stage",
+        "gone is not",
+        "'compress_ratio'.*'overlap_ratio'",
+        "gone.pth",
+    ]
     assert heading.endswith("has 6 faults:") and "Did you mean 'mlp_ratio'" not in str(refusal.value)
     assert all(re.search(pattern, fault) for pattern, fault in zip(expected, faults, strict=True))
 
@@ -285,7 +292,9 @@ def test_a_swinir_file_trains_with_only_the_name_swapped(mtsnet, tmp_path, scale
 @pytest.mark.parametrize("network", ["MTSNet", "SwinIR"])
 def test_swinirs_model_validates_without_a_window_size(train, network):
     swinir = "network_g={type: SwinIR, upscale: 1, img_size: 14, embed_dim: 6, depths: [1], num_heads: [1]}"
-    assert "# psnr" in train(*STOCK, *[swinir] * (network == "SwinIR"), "datasets:train:gt_size=14", "train:total_iter=1")
+    assert "# psnr" in train(
+        *STOCK, *[swinir] * (network == "SwinIR"), "datasets:train:gt_size=14", "train:total_iter=1"
+    )
 
 
 def test_layers_train_as_networks_too(train, tmp_path):

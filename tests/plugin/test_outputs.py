@@ -28,7 +28,8 @@ def test_launches_within_one_second_keep_every_folder_and_log(train, tmp_path, m
 
 
 @pytest.mark.parametrize(
-    "inside", ["path:pretrain_network_g=experiments/run/models/net_g_6.pth", "datasets:val:dataroot_lq=experiments/run/lq"]
+    "inside",
+    ["path:pretrain_network_g=experiments/run/models/net_g_6.pth", "datasets:val:dataroot_lq=experiments/run/lq"],
 )
 def test_a_run_is_not_moved_from_under_the_launch_that_reads_it(train, tmp_path, inside):
     train()
@@ -103,7 +104,9 @@ def test_a_load_that_fills_little_is_refused_and_a_test_needs_all(train, score, 
         with pytest.raises(SystemExit, match=r"other\.pth.*only 0 of its"):
             command("path:pretrain_network_g=other.pth", "path:strict_load_g=false")
     state = MTSNet(**SIZES).state_dict()
-    torch.save({"params_ema": {key: value for key, value in state.items() if key != "head.weight"}}, tmp_path / "part.pth")
+    torch.save(
+        {"params_ema": {key: value for key, value in state.items() if key != "head.weight"}}, tmp_path / "part.pth"
+    )
     partial = "path:pretrain_network_g=part.pth", "path:strict_load_g=false"
     with pytest.raises(SystemExit, match=r"does not fill head\.weight"):
         score(*partial)

@@ -1,6 +1,5 @@
 """`imports`, and an option file that stands for its run."""
 
-import os
 import re
 
 import pytest
@@ -52,7 +51,7 @@ def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train
         "val:metrics:rows={type: calculate_rows, factor: 2, better: lower}",
     )
     assert "l_pix: 7.0000e+00" in log and "# rows: 64.0000" in log
-    assert sorted(os.listdir(tmp_path / "code")) == ["my_arch.py", "random.py"]
+    assert sorted(path.name for path in (tmp_path / "code").iterdir()) == ["my_arch.py", "random.py"]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,10 @@ def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train
         (None, r"imports: \S+/mine\.py is not a Python file"),
         ("import absent_library", r"imports: \S+/mine\.py: No module named 'absent_library' .*mine\.py, line 3"),
         ("def broken(:", r"imports: \S+/mine\.py: .*line 3"),
-        ("@ARCH_REGISTRY.register()\nclass MTSNet: pass", r"mine\.py: it registers the arch 'MTSNet', and that name is"),
+        (
+            "@ARCH_REGISTRY.register()\nclass MTSNet: pass",
+            r"mine\.py: it registers the arch 'MTSNet', and that name is",
+        ),
     ],
 )
 def test_an_import_that_fails_gets_one_line_that_names_the_file(train, own_file, text, message):
@@ -69,8 +71,13 @@ def test_an_import_that_fails_gets_one_line_that_names_the_file(train, own_file,
         train(own_file("mine.py", text) if text else "imports=mine.py")
 
 
-def test_a_network_that_fails_does_so_before_the_run_starts_and_shows_its_line(train, mtsnet, options, own_file, tmp_path):
-    overrides = own_file("mine.py", NETWORK.replace("self.up(self.down(image))", "image.gone")), "network_g={type: Mine, width: 4}"
+def test_a_network_that_fails_does_so_before_the_run_starts_and_shows_its_line(
+    train, mtsnet, options, own_file, tmp_path
+):
+    overrides = (
+        own_file("mine.py", NETWORK.replace("self.up(self.down(image))", "image.gone")),
+        "network_g={type: Mine, width: 4}",
+    )
     with pytest.raises(SystemExit, match=r"a step of .* fails: .*'gone' \(AttributeError at mine\.py, line 11\)"):
         train(*overrides)
     with pytest.raises(AttributeError):
@@ -91,7 +98,9 @@ def test_beside_a_users_model_only_near_misses_and_our_own_keys_are_refused(trai
         train(*own, "train:precision=float16", "train:warmup_iters=2")
 
 
-def test_an_option_file_gives_its_runs_best_or_latest_or_pretrained_network(train, options, own_file, tmp_path, monkeypatch):
+def test_an_option_file_gives_its_runs_best_or_latest_or_pretrained_network(
+    train, options, own_file, tmp_path, monkeypatch
+):
     own_file("mine.py", NETWORK)
     values = read_option_file(options, ["imports=[mine.py]", "network_g={type: Mine, width: 4}"])
     options.write_text(to_yaml(values))
@@ -115,11 +124,16 @@ def test_an_option_file_gives_its_runs_best_or_latest_or_pretrained_network(trai
 
 
 def test_network_g_may_be_left_out_beside_one_of_our_files(train, score, tmp_path):
-    save_network(MTSNet(4, [2], 2, window_sizes=[4], stem_window_sizes=[8], stem_terms=1, img_range=2), tmp_path / "a.st")
+    save_network(
+        MTSNet(4, [2], 2, window_sizes=[4], stem_window_sizes=[8], stem_terms=1, img_range=2), tmp_path / "a.st"
+    )
     without = "network_g=~", "path:pretrain_network_g=a.st"
     trained = train(*without, "network_g:use_checkpoint=true")
     assert re.search(r"# psnr: \S+", trained)[0] in score(*without)
-    assert load_network(tmp_path / "experiments/run/models/net_g_6.pth").img_range == 2 and weights(tmp_path).isfinite().all()
+    assert (
+        load_network(tmp_path / "experiments/run/models/net_g_6.pth").img_range == 2
+        and weights(tmp_path).isfinite().all()
+    )
     assert "use_checkpoint: True" in log_of(tmp_path)
     torch.save({"params": torch.nn.Conv2d(3, 3, 1).state_dict()}, tmp_path / "other.pth")
     with pytest.raises(SystemExit, match=r"network_g has no type.*other\.pth.*no network of this package"):

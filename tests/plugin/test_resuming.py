@@ -58,7 +58,9 @@ def test_a_new_rate_and_schedule_take_effect_and_are_listed_and_filed(train_eith
     assert "train:optim_g:lr: 0.001 -> 0.0005" in log and "periods: [3] -> [100]" in log and "past the sch" not in log
     run = tmp_path / "experiments/run"
     assert torch.load(run / "training_states/6.state")["optimizers"][0]["param_groups"][0]["weight_decay"] == 0.25
-    filed = [read_option_file(run / name)["train"]["optim_g"]["lr"] for name in ("run.yml", "earlier_options/until_3.yml")]
+    filed = [
+        read_option_file(run / name)["train"]["optim_g"]["lr"] for name in ("run.yml", "earlier_options/until_3.yml")
+    ]
     assert filed == [5e-4, 1e-3]
 
 
@@ -85,8 +87,7 @@ def test_the_filed_options_resume_their_run_and_list_no_change(train, mtsnet, tm
     [
         ("train:optim_g:type=SGD", "train:optim_g:type is SGD, but the checkpoint was trained with AdamW"),
         ("train:optim_g:type=Adam", "train:optim_g:type is Adam"),
-        ("train:optim_g:amsgrad=true", "train:optim_g keeps .*max_exp_avg_sq"),
-        ("train:lr_multipliers={head: 2}", "train:lr_multipliers"),
+        ("train:optim_g:amsgrad=true", "train:optim_g: it keeps .*max_exp_avg_sq"),
         ("network_g:embed_dim=8", r"network_g cannot be resumed: .*net_g_3\.pth"),
         ("network_g:img_range=2", "img_range is 1.0 in the weights"),
         ("train:total_iter=2", "train:total_iter is 2, but the checkpoint is of iteration 3"),
@@ -106,13 +107,24 @@ def test_another_optimiser_is_refused_for_a_state_that_records_no_options(train,
     state = torch.load(path := tmp_path / "experiments/run/training_states/3.state")
     torch.save({key: state[key] for key in ("epoch", "iter", "optimizers", "schedulers")}, path)  # as BasicSR's
     (tmp_path / "experiments/run/run.yml").unlink()
-    with pytest.raises(SystemExit, match="train:optim_g keeps"):
+    with pytest.raises(SystemExit, match="train:optim_g: it keeps"):
         train("train:optim_g:type=SGD", resume=True)
+
+
+def test_new_multipliers_take_effect_and_each_parameter_keeps_its_moments(train, tmp_path):
+    train("train:total_iter=4", "val=~")
+    unbroken, before = (torch.load(tmp_path / f"experiments/run/models/net_g_{step}.pth")["params"] for step in (4, 3))
+    (tmp_path / "experiments/run/training_states/4.state").unlink()
+    train("train:total_iter=4", "val=~", "train:lr_multipliers={blocks: 0}", resume=True)
+    for key, value in torch.load(tmp_path / "experiments/run/models/net_g_4.pth")["params"].items():
+        assert torch.equal(value, (before if key.startswith("blocks") else unbroken)[key]), key
 
 
 def test_another_batch_size_or_seed_takes_effect_and_no_sample_is_skipped(train, monkeypatch):
     drawn, draw = [], SeededSamples.__getitem__
-    monkeypatch.setattr(SeededSamples, "__getitem__", lambda self, one: (drawn.append((self.seed, one[0])), draw(self, one))[1])
+    monkeypatch.setattr(
+        SeededSamples, "__getitem__", lambda self, one: (drawn.append((self.seed, one[0])), draw(self, one))[1]
+    )
     train("train:total_iter=3", "val=~")
     drawn.clear()
     train("datasets:train:batch_size_per_gpu=1", "manual_seed=4", "val=~", resume=True)
@@ -123,7 +135,9 @@ def test_another_runs_state_is_continued_from_the_weights_beside_it(train_either
     train_either()
     before = files_in(tmp_path / "experiments/run")
     train_either("name=branch", "path:resume_state=experiments/run/training_states/3.state")
-    assert torch.equal(weights(tmp_path, "branch"), weights(tmp_path)) and files_in(tmp_path / "experiments/run") == before
+    assert (
+        torch.equal(weights(tmp_path, "branch"), weights(tmp_path)) and files_in(tmp_path / "experiments/run") == before
+    )
     shutil.copy(tmp_path / "experiments/run/training_states/3.state", tmp_path / "data")
     with pytest.raises(SystemExit, match=r"path:resume_state: .*needs the weights of its step, .*net_g_3\.pth"):
         train_either("name=lost", "path:resume_state=data/3.state")
@@ -161,4 +175,6 @@ def test_a_models_own_schedule_resumes_exactly(train, own_file, tmp_path):
     """
     own = own_file("decaying.py", model), "model_type=Decaying"
     train(*own, "train:total_iter=3")
-    assert logged_rates(train(*own, resume=True)) == pytest.approx({n: 1e-3 / 2 ** (n - 1) for n in (4, 5, 6)}, rel=1e-3)
+    assert logged_rates(train(*own, resume=True)) == pytest.approx(
+        {n: 1e-3 / 2 ** (n - 1) for n in (4, 5, 6)}, rel=1e-3
+    )

@@ -118,19 +118,11 @@ class Checkpoints(Steps):
         """Only the optimisers' moments come from the state. BasicSR takes the rates and the schedule from it too."""
         if len(resume_state["optimizers"]) != len(self.optimizers):
             raise InputError(f"model_type is not the checkpoint's, which has other optimisers; {FINE_TUNE}")
-        saved_names = resume_state.get("parameter_names", self._optimised_names())
-        each = zip(self.optimizers, resume_state["optimizers"], self._optimised_names(), saved_names, strict=True)
-        for optimizer, saved, names, names_then in each:
-            key = "train:optim_d" if optimizer is getattr(self, "optimizer_d", None) else "train:optim_g"
-            groups = optimizer.state_dict()["param_groups"]
-            sizes, sizes_then = ([len(group["params"]) for group in one] for one in (groups, saved["param_groups"]))
-            if names != names_then or ("parameter_names" not in resume_state and sizes != sizes_then):
-                raise InputError(f"train:lr_multipliers or network_g groups the parameters anew; {FINE_TUNE}")
-            if saved["state"] and (kept := _kept_by(optimizer)) != (held := set(next(iter(saved["state"].values())))):
-                raise InputError(
-                    f"{key} keeps {sorted(kept)} for each parameter, but the checkpoint has {sorted(held)}; {FINE_TUNE}"
-                )
-            optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+        names = self._optimised_names()
+        for index, (optimizer, saved) in enumerate(zip(self.optimizers, resume_state["optimizers"], strict=True)):
+            with blaming("train:optim_d" if optimizer is getattr(self, "optimizer_d", None) else "train:optim_g"):
+                names_then = resume_state["parameter_names"][index] if "parameter_names" in resume_state else None
+                _restore_moments(optimizer, saved, names[index], names_then)
         self.step = self.step_of_weights = self.saved_step = resume_state["iter"]
         self._wind_schedulers()
         # Under BasicSR's own launcher this seeds the workers, which would otherwise repeat the first epoch's crops.
@@ -152,6 +144,21 @@ class Checkpoints(Steps):
         with warnings.catch_warnings(action="ignore"):  # of a schedule that steps before its optimiser
             for step in range(1, self.step + 1):  # a model's own schedule may work from the rate before
                 BaseModel.update_learning_rate(self, step, self.opt["train"].get("warmup_iter", -1))
+
+
+def _restore_moments(
+    optimizer: torch.optim.Optimizer, saved: dict[str, Any], names: list[str], names_then: list[str] | None
+) -> None:
+    groups, moments = optimizer.state_dict()["param_groups"], saved["state"]
+    if names_then is None:
+        if [group["params"] for group in groups] != [group["params"] for group in saved["param_groups"]]:
+            raise InputError(f"train:lr_multipliers groups the parameters anew; {FINE_TUNE}")
+    elif names != names_then:  # train:lr_multipliers has grouped them anew
+        by_name = {names_then[index]: state for index, state in moments.items()}
+        moments = {index: by_name[name] for index, name in enumerate(names) if name in by_name}
+    if moments and (kept := _kept_by(optimizer)) != (held := set(next(iter(moments.values())))):
+        raise InputError(f"it keeps {sorted(kept)} for a parameter, and the checkpoint {sorted(held)}; {FINE_TUNE}")
+    optimizer.load_state_dict({"state": moments, "param_groups": groups})
 
 
 def _kept_by(optimizer: torch.optim.Optimizer) -> set[str]:
