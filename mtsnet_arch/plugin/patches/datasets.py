@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import cv2
 from basicsr.data import paired_image_dataset
+from basicsr.data.paired_image_dataset import PairedImageDataset
+from basicsr.data.single_image_dataset import SingleImageDataset
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from mtsnet_arch.data.images import SUFFIXES, read_size
@@ -13,7 +16,7 @@ from mtsnet_arch.data.stores import LmdbStore
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options.faults import refusing
 from mtsnet_arch.plugin.options.loading import Checked
-from mtsnet_arch.plugin.options.registries import is_ours, named
+from mtsnet_arch.plugin.options.registries import is_ours, is_the_users, named
 from mtsnet_arch.plugin.options.schema import Dataset
 from mtsnet_arch.plugin.run.stream import Damage, refuse_much_damage
 
@@ -23,7 +26,7 @@ READ_BY_OPENCV = SUFFIXES | {".jp2", ".jpe", ".pbm", ".pnm", ".dib", ".exr", ".h
 class SharedLmdb:
     """In place of BasicSR's FileClient, which cannot be pickled, opens a path twice and checks no checksum."""
 
-    def __init__(self, stores: dict[str, Any]) -> None:
+    def __init__(self, stores: dict[str, LmdbStore]) -> None:
         self.stores = stores
 
     def get(self, key: str, side: str = "default") -> bytes:
@@ -35,39 +38,38 @@ def build_dataset(opt: Checked[Dataset]) -> Any:
     kind, settings = named(DATASET_REGISTRY, opt["type"]), opt.settings
     if is_ours(kind):
         return kind(opt)
+    backend = (settings.io_backend or {}).get("type", "disk")
+    is_local = backend in ("disk", "lmdb") and not is_the_users(kind)
     with refusing(f"data set {settings.name}"):
-        if (settings.io_backend or {}).get("type", "disk") in ("disk", "lmdb") and kind.__module__.startswith(
-            "basicsr"
-        ):
-            for key in opt.keys() & {"dataroot_gt", "dataroot_lq"}:
-                if opt[key] and not Path(opt[key]).exists():
-                    raise InputError(f"{key} {opt[key]} does not exist")
+        for key in ("dataroot_gt", "dataroot_lq") if is_local else ():
+            if opt.get(key) and not Path(opt[key]).exists():
+                raise InputError(f"{key} {opt[key]} does not exist")
         with patch.object(paired_image_dataset, "paired_paths_from_folder", _pair_folders):
             dataset = kind(opt)
-        backend = getattr(dataset, "io_backend_opt", {})
-        if (
-            hasattr(LmdbStore, "read_bytes")
-            and backend.get("type") == "lmdb"
-            and "db_paths" in backend
-            and getattr(dataset, "file_client", 0) is None
-        ):
-            stores = (LmdbStore(Path(path)) for path in backend["db_paths"])
-            dataset.file_client = SharedLmdb(dict(zip(backend["client_keys"], stores, strict=True)))
-        if kind.__name__ == "SingleImageDataset" and backend["type"] == "disk":
+        _share_lmdb(dataset)
+        if kind is SingleImageDataset and backend == "disk":
             dataset.paths = [path for path in dataset.paths if Path(path).suffix.lower() in READ_BY_OPENCV]
-        if kind.__name__ == "PairedImageDataset" and dataset.file_client is not None:  # it cuts keys at the first dot
-            dataset.paths = [
-                {"lq_path": key, "gt_path": key} for key in sorted(dataset.file_client.stores["gt"].names())
-            ]
+        if kind is PairedImageDataset and backend == "lmdb":  # it cuts keys at the first dot
+            dataset.paths = [{"lq_path": key, "gt_path": key} for key in _paired_keys(**dataset.file_client.stores)]
         if len(dataset) == 0:
             raise InputError("it holds no images")
-    if (
-        kind.__name__ == "PairedImageDataset"
-        and backend["type"] in ("disk", "lmdb")
-        and (dataset.file_client or backend["type"] == "disk")
-    ):
+    if kind is PairedImageDataset and is_local:
         _check_sizes(dataset, settings)
     return dataset
+
+
+def _share_lmdb(dataset: Any) -> None:
+    """For any data set that would make a FileClient at its first sample, as all of BasicSR's do."""
+    backend = getattr(dataset, "io_backend_opt", {})
+    if backend.get("type") == "lmdb" and "db_paths" in backend and getattr(dataset, "file_client", True) is None:
+        stores = (LmdbStore(Path(path)) for path in backend["db_paths"])
+        dataset.file_client = SharedLmdb(dict(zip(backend["client_keys"], stores, strict=True)))
+
+
+def _paired_keys(gt: LmdbStore, lq: LmdbStore) -> list[str]:
+    if alone := set(gt.names()) ^ set(lq.names()):
+        raise InputError(f"the key {min(alone)!r} is in only one of {gt.root} and {lq.root}")
+    return sorted(gt.names())
 
 
 def _pair_folders(folders: Sequence[str], keys: Sequence[str], template: str) -> list[dict[str, str]]:
@@ -93,7 +95,7 @@ def _check_sizes(dataset: Any, settings: Dataset) -> None:
                 for side in ("gt", "lq")
             )
         except InputError as error:
-            if Path(pair["gt_path"]).suffix.lower() in SUFFIXES:  # or else only OpenCV can tell
+            if any(cv2.imread(file) is None for file in pair.values()):  # it takes some files that we refuse
                 damage[index] = str(error)
             continue
         described = f"data set {settings.name}: {pair['gt_path']} is {gt[1]}x{gt[0]}"

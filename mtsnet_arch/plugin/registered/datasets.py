@@ -16,7 +16,8 @@ from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.faults import blaming
-from mtsnet_arch.plugin.options.loading import checked_dataset
+from mtsnet_arch.plugin.options.loading import Checked, checked_dataset
+from mtsnet_arch.plugin.run.stream import tolerated_damage
 
 
 def require_one_batch(images: int, settings: schema.Dataset) -> None:
@@ -42,7 +43,8 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
             self._require(*sorted(self.option_keys & {"dataroot_gt", "dataroot_lq"}), *["gt_size"] * self.is_train)
             self._check_settings()
             self.images = ImageSet(str(settings.dataroot_gt), settings.dataroot_lq, settings.filename_tmpl)
-            self.images.check_sizes(settings.scale)
+            goes_on = isinstance(opt, Checked) and settings.phase != "test"  # our launcher passes over a damaged image
+            self.images.check_sizes(settings.scale, tolerated_damage(len(self)) if goes_on else 0)
             if self.is_train:
                 require_one_batch(len(self), settings)
 
