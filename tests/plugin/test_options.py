@@ -72,6 +72,8 @@ def test_files_as_saved_give_the_same_run(train, options, tmp_path, resave):
         ("datasets:val_2={name: held,type: MTSCleanDataset,dataroot_gt: data/gt}", "the name 'held' must give one set"),
         ("val:metrics:psnr:crop_border=16", "too small to score"),
         ("path:models=elsewhere", "path:models is set by the run"),
+        ("train:total_iter=yes", "total_iter: Input cannot be true or false"),
+        ("datasets:train:dataroot_gt=~data/gt", "starts with no user's home"),
         ("name=..", "name '..' must be the name of one folder"),
         ("train:optim_g={type: LBFGS,lr: 1}", "a step of .* fails: .*closure"),
         ("network_g:window_sizes=[10,20,30] network_g:stem_window_sizes=[64]", "window_sizes .* stem_window_sizes"),
@@ -96,6 +98,8 @@ def test_mistakes_are_refused_by_name_and_the_last_run_stays(train, tmp_path, ov
         (lambda text: "", "does not hold options"),
         (lambda text: text + "loop: &loop [*loop]\n", "contains itself"),
         (lambda text: "a0: &a0 0\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "limit"),
+        (lambda text: text + "on: 1\n", "the key True is not read as text"),
+        (lambda text: text + 'root: "D:\\0801"\n', "single quotes"),
         (lambda text: text + "#" * 10**6, "limit of 1,000,000 bytes"),
     ],
 )

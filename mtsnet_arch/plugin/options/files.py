@@ -75,9 +75,23 @@ def _unshared(value: Any, budget: Iterator[int]) -> Any:
     """A copy without YAML's aliases, so that an override changes one place."""
     if next(budget, None) is None:
         raise ValueError(f"it holds more than the limit of {MAX_VALUES:,} values")
+    if isinstance(value, str):
+        _check_text(value)
     if isinstance(value, dict):
+        if odd := [key for key in value if not isinstance(key, str)]:  # BasicSR could not write them to its log
+            raise ValueError(f"the key {odd[0]!r} is not read as text; put it in quotes")
         return {key: _unshared(entry, budget) for key, entry in value.items()}
     return [_unshared(entry, budget) for entry in value] if isinstance(value, list) else value
+
+
+def _check_text(text: str) -> None:
+    if "\0" in text:
+        raise ValueError(f"{text!r} holds a null character; write Windows paths in single quotes")
+    try:
+        if re.match(r"~\w+/", text):
+            Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{text!r} starts with no user's home folder; ~/ is your own") from None
 
 
 def _apply(options: dict[str, Any], override: str) -> None:
@@ -96,5 +110,5 @@ def _apply(options: dict[str, Any], override: str) -> None:
     try:
         value = None if text.lower() == "none" else text if is_plain else parse_yaml(text)
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"--force_yml {keys}: cannot read {text!r}") from error
+        raise InputError(f"--force_yml {keys}: cannot read {text!r}: {' '.join(str(error).split())}") from error
     options[key] = text if key in TEXT_KEYS and not isinstance(value, str | list | dict | None) else value

@@ -47,7 +47,9 @@ def _describe(where: str, problem: Mapping[str, Any]) -> str:
         near = difflib.get_close_matches(str(problem["loc"][-1]), map(str, problem["input"]), n=1, cutoff=0.7)
         return f"{where} is missing" + (f"; is {near[0]!r} a misspelling of it?" if near else "")
     message = "Input should be a section of keys" if problem["type"] == "model_type" else problem["msg"]
-    return f"{where}: {message}" + ("" if isinstance(problem["input"], Mapping) else f", got {problem['input']!r:.80}")
+    return f"{where}: {message.removeprefix('Value error, ')}" + (
+        "" if isinstance(problem["input"], Mapping) else f", got {problem['input']!r:.80}"
+    )
 
 
 def section(values: Any, *keys: str) -> dict[str, Any]:

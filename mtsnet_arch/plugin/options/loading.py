@@ -39,9 +39,10 @@ def read_values(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The file's values, with its imports run, and its network read from the pretrained weights if left out."""
     values = read_option_file(path, overrides)
     with blaming(str(path)):
-        imports = [values["imports"]] if isinstance(values.get("imports"), str) else values.get("imports")
-        if imports and isinstance(imports, list) and all(isinstance(entry, str) for entry in imports):
-            values["imports"] = locate_imports(imports, path.parent)
+        if imports := values.get("imports"):
+            values["imports"] = locate_imports(
+                map(str, imports if isinstance(imports, list) else [imports]), path.parent
+            )
             search_also(path.parent.resolve())
             run_imports(values["imports"])
         pretrained = section(values, "path").get("pretrain_network_g")

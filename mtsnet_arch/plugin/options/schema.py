@@ -1,6 +1,6 @@
 """The keys of an option file, their types and their limits."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -10,12 +10,15 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
 )
 
 MAX_SIDE, MAX_BATCH, MAX_BATCH_PIXELS, MAX_WORKERS, MAX_STEPS, MAX_SCALE = 8192, 65536, 2**28, 256, 10**12, 64
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Counts = Annotated[list[PositiveInt], Field(min_length=1, max_length=1000)]
+Name = Annotated[str, Field(max_length=200)]
 Scale = Annotated[int, Field(gt=0, le=MAX_SCALE)]
 
 
@@ -23,6 +26,14 @@ class Section(BaseModel):
     """Unknown keys pass here; `keys` judges them, because other people's classes may read them."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _keep_flags_from_counting(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+            raise ValueError("Input cannot be true or false")
+        return value
 
 
 class Built(Section):
@@ -32,7 +43,7 @@ class Built(Section):
 
 
 class Dataset(Section):
-    name: str
+    name: Name
     type: str
     dataroot_gt: str | None = None
     dataroot_lq: str | None = None
@@ -146,7 +157,7 @@ class Distribution(Section):
 
 
 class Options(Section):
-    name: str
+    name: Name
     model_type: str
     imports: list[str] | None = None
     scale: Scale = 1
