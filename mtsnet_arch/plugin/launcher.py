@@ -74,9 +74,7 @@ def dry_run(arguments: Namespace) -> Forecast | None:
         timings = list(trial.time_run(launch.model, launch.stages, launch.batches, list(launch.scored.values())))
         parameters = sum(parameter.numel() for parameter in launch.model.net_g.parameters())
         return (
-            Forecast(parameters, timings, [what_runs_on(launch.model.device), *launch.notes])
-            if launch.plan.rank == 0
-            else None
+            Forecast(parameters, timings, launch.describe_hardware() + launch.notes) if launch.plan.rank == 0 else None
         )
 
 
@@ -112,7 +110,7 @@ def _prepared(arguments: Namespace, is_train: bool, is_dry: bool = False) -> Ite
         launch = _Launch(Plan(options, folder, arguments, faults), source, launcher != "none", notes)
         with pipeline.silenced():
             cluster.on_every_rank(lambda: launch.build(faults, held))
-            cluster.on_every_rank(lambda: launch.try_once(arguments.debug))
+            launch.try_once(arguments.debug)
         yield launch
 
 
@@ -150,6 +148,7 @@ class _Launch:
         self.scored: dict[str, Any] = {}
         self.batches: Batches | None = None
         self.model: Any = None
+        self.verdict: list[str] = []
 
     def build(self, faults: Faults, held: ExitStack) -> None:
         options, datasets = self.plan.options, {}
@@ -173,7 +172,14 @@ class _Launch:
             self.batches = held.enter_context(closing(batches))
 
     def try_once(self, debug: bool) -> None:
-        trial.try_run(self.model, self.stages, self.batches, list(self.scored.values()), debug)
+        if self.stages and (batches := self.batches):
+            cluster.on_every_rank(lambda: trial.feed_first_batch(self.model, batches, debug))
+            self.verdict = self.model.prove_kernels()
+        scored = list(self.scored.values())
+        cluster.on_every_rank(lambda: trial.try_run(self.model, self.stages, self.batches, scored, debug))
+
+    def describe_hardware(self) -> list[str]:
+        return [what_runs_on(self.model.device), *self.verdict]
 
     def read_every_image(self) -> None:
         for dataset in self.scored.values():
@@ -197,8 +203,9 @@ class _Launch:
             get_root_logger().info(f"Training on {images} images, {batch} at a time, for {total} iterations.")
         set_random_seed(self.opt["manual_seed"] + self.plan.rank)
         self.model = mended_class(self.opt["model_type"])(deepcopy(self.opt))
-        vars(self.model).update(attributes)
-        get_root_logger().info(what_runs_on(self.model.device))
+        vars(self.model).update(attributes, is_proven=True)
+        for line in self.describe_hardware():
+            get_root_logger().info(line)
         for note in self.notes:  # after the network's long description, where they are seen
             get_root_logger().warning(note)
         return self.model

@@ -106,3 +106,12 @@ def shorten_the_time_limit():
     from torch.distributed.distributed_c10d import _set_pg_timeout
 
     at_step(3, lambda: _set_pg_timeout(timedelta(seconds=2)))
+
+
+def note_verdicts():
+    """The proof names the rank that ran it, and each rank writes down the verdict that it adopts."""
+    from mtsnet_arch.ops.proof import Report
+    from mtsnet_arch.plugin.patches import steps
+
+    steps.prove = lambda *_: Report(notes=[f"Proven on rank {os.environ['RANK']}."])
+    Report.adopt = lambda report: Path(f"verdict{os.environ['RANK']}").write_text(report.notes[0])

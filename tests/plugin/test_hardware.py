@@ -1,16 +1,24 @@
 """What a run makes of the cards that it finds. The cards are made up, and no step runs on one."""
 
+import importlib
+import logging
+import sys
+
 import pytest
 import torch
+from basicsr.utils.logger import initialized_logger
 from torch.overrides import TorchFunctionMode
 
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference import devices
+from mtsnet_arch.ops.proof import Report
 from mtsnet_arch.plugin.options.faults import Faults
 from mtsnet_arch.plugin.options.loading import load_options
+from mtsnet_arch.plugin.patches import steps
 from mtsnet_arch.plugin.patches.models import Supervision
 from mtsnet_arch.plugin.run.cluster import require_a_card_each
 from mtsnet_arch.plugin.run.hardware import settle_device
+from tests.helpers import log_of, weights
 from tests.plugin.conftest import STAGES, STOCK
 
 without_a_card = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a card")
@@ -86,17 +94,47 @@ def test_rocm_does_not_search_at_each_new_size(train_either, monkeypatch):
 
 @pytest.mark.parametrize("overrides", [(*STAGES, "train:accumulation_steps=2", "train:grad_clip=1"), STOCK])
 def test_a_step_reads_from_the_device_once(train, monkeypatch, overrides):
-    reads, steps = {}, [0]
+    reads, begun = {}, [0]
 
     class Listening(TorchFunctionMode):
         def __torch_function__(self, function, types, arguments=(), keywords=None):
             is_read = getattr(function, "__name__", "") in ("item", "tolist", "__bool__", "__float__", "cpu", "numpy")
             if is_read and arguments[0].is_floating_point():
-                reads[steps[-1]] = reads.get(steps[-1], 0) + 1
+                reads[begun[-1]] = reads.get(begun[-1], 0) + 1
             return function(*arguments, **keywords or {})
 
     update = Supervision.update_learning_rate
-    monkeypatch.setattr(Supervision, "update_learning_rate", lambda *a, **k: (steps.append(a[1]), update(*a, **k)))
+    monkeypatch.setattr(Supervision, "update_learning_rate", lambda *a, **k: (begun.append(a[1]), update(*a, **k)))
     with Listening():
         train(*overrides, "network_g:backend=torch", "val=~", "logger:print_freq=9", "logger:save_checkpoint_freq=9")
     assert [reads[step] for step in range(1, 6)] == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("overrides", "shapes", "precision"),
+    [
+        (STOCK, [(2, 3, 16, 16)], torch.float32),
+        (
+            (*STAGES, "train:accumulation_steps=2", "train:precision=bfloat16"),
+            [(1, 3, 8, 8), (1, 3, 12, 12)],
+            torch.bfloat16,
+        ),
+    ],
+)
+def test_the_kernels_are_proven_once_at_the_runs_shapes_before_any_step(
+    train, monkeypatch, overrides, shapes, precision
+):
+    events, judge = [], steps.Steps.judge
+    monkeypatch.setattr(steps, "prove", lambda _, *asked: (events.append(asked), Report(notes=["A verdict."]))[1])
+    monkeypatch.setattr(steps.Steps, "judge", lambda *given: (events.append("step"), judge(*given))[1])
+    assert train(*overrides).count("INFO: A verdict.") == 1
+    assert events == [(shapes, precision)] + ["step"] * 7
+
+
+def test_our_model_proves_the_kernels_under_basicsrs_own_script(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "prove", lambda *_: Report(notes=["A verdict."]))
+    monkeypatch.setattr(sys, "argv", ["train.py", "-opt", str(options)])
+    monkeypatch.setattr(logging.getLogger("basicsr"), "handlers", [])
+    initialized_logger.clear()
+    importlib.import_module("basicsr.train").train_pipeline(str(tmp_path))
+    assert log_of(tmp_path).count("A verdict.") == 1 and weights(tmp_path, step="best").isfinite().all()

@@ -1,6 +1,8 @@
 """Option files as people type them, and the ones that ship."""
 
+import io
 import re
+import sys
 
 import pytest
 import torch
@@ -133,6 +135,15 @@ def test_names_stay_as_typed_and_anchors_may_have_a_key_of_their_own(train, opti
     train(*STOCK)
     assert (tmp_path / "experiments/1.10/models/net_g_10.pth").exists()
     assert read_option_file(options, ["name=007"])["name"] == "007"
+
+
+def test_accents_reach_the_log_in_an_ascii_locale_and_are_refused_only_for_folders(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(io, "text_encoding", lambda encoding, *_: encoding or "ascii")
+    monkeypatch.setattr(sys, "getfilesystemencoding", lambda: "ascii")
+    assert "Logging error" not in train("datasets:train:name=données", "train:total_iter=1")
+    assert "données" in next(tmp_path.glob("experiments/run/*.log")).read_text("utf-8")
+    with pytest.raises(SystemExit, match="'validé' cannot name a folder in this locale; set PYTHONUTF8=1"):
+        train("datasets:val:name=validé")
 
 
 @pytest.mark.parametrize(("shuffle", "in_order"), [("true", False), ("false", True)])

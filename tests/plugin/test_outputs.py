@@ -132,6 +132,7 @@ def test_a_card_tells_the_training_and_whose_weights_began_it(train, tmp_path):
     log = train(*overrides, "path:pretrain_network_g=authors.pth", resume=True)
     card = read_weights(tmp_path / "experiments/run/models/net_g_latest.pth").card
     scores = card.pop("scores")
+    assert card.pop("network") == "MTSNet"
     assert card == {"task": "denoising at sigma 5 to 50", "data": ["pairs"], "steps": 6, "from_authors": True}
     assert f"{scores['held']['psnr']:.4f}" == re.findall(r"# psnr: (\S+)", log)[-1]
     train("name=fresh", "train:total_iter=1")

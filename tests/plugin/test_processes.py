@@ -24,6 +24,7 @@ from tests.plugin.processes import (
     fork,
     fork_ranks,
     join,
+    note_verdicts,
     pause,
     shorten_the_time_limit,
     signal_group,
@@ -172,6 +173,14 @@ def test_validation_is_the_same_on_one_two_and_three_ranks(train, options, tmp_p
         assert re.findall(r"# \w+: \S+", log_of(tmp_path, f"on{ranks}", "results")) == trained
         scores.add((tmp_path / f"results/on{ranks}/scores.json").read_text())
     assert len(scores) == 1
+
+
+def test_every_rank_adopts_rank_0s_verdict_on_the_kernels(options, tmp_path):
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 2}
+    command = "train", "-opt", options, "--dry-run", "--force_yml", PLAIN
+    output = join(*(fork(tmp_path, *command, prepare=note_verdicts, RANK=rank, **place) for rank in (0, 1)))
+    assert [(tmp_path / f"verdict{rank}").read_text() for rank in (0, 1)] == ["Proven on rank 0."] * 2
+    assert output.count("Proven on rank 0.") == output.count("expected duration") == 1
 
 
 def test_slurms_variables_start_a_stock_model_which_validates_without_an_average(options, tmp_path):

@@ -1,6 +1,7 @@
 """Faults that span several keys."""
 
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -29,6 +30,9 @@ def faults_of(options: Options, is_train: bool) -> Iterator[str]:
     for name, count in Counter(dataset.name for dataset in options.scored_sets.values()).items():
         if count > 1 or Path(name).is_absolute() or ".." in Path(name).parts:
             yield f"datasets: the name {name!r} must give one set a folder of its own, for its scores and pictures"
+    for name in (options.name, *(dataset.name for dataset in options.scored_sets.values())):
+        if name.encode(sys.getfilesystemencoding(), "replace").count(b"?") > name.count("?"):
+            yield f"the name {name!r} cannot name a folder in this locale; set PYTHONUTF8=1, or choose another"
     for phase, dataset in options.datasets.items():
         if not (phase == "train" and is_train) and phase.split("_")[0] not in ("val", "val" if is_train else "test"):
             allowed = "train, val, val_2" if is_train else "test, test_2"

@@ -77,7 +77,8 @@ class Checkpoints(Steps):
                         f"{name} is not finite at iteration {step}, so no checkpoint of it is saved. "
                         "Lower train:optim_g:lr, and resume from the one before"
                     )
-        return content | {"card": card_of(self.settings, step, self.scores_now(), self.from_authors)}
+        card = card_of(self.settings, step, self.scores_now(), self.from_authors)
+        return content | {"card": card | {"network": type(self.get_bare_model(network)).__name__}}
 
     def save_network(self, net: Any, net_label: str, current_iter: int, param_key: Any = "params") -> None:
         if self.is_saving_rank() and current_iter != self.saved_step:

@@ -1,6 +1,7 @@
 """BasicSR's train and test pipelines, with the set-up before their loops replaced by what the launcher has prepared."""
 
 import importlib
+import io
 import logging
 import time
 from argparse import Namespace
@@ -55,6 +56,15 @@ class StagedLogger(MessageLogger):
         super().__call__(log_vars)
 
 
+def _open_log(**settings: Any) -> logging.Logger:
+    """BasicSR writes its log in the locale's encoding, which on a cluster's nodes may be ASCII."""
+    logger = get_root_logger(**settings)
+    for handler in logger.handlers:
+        if isinstance(handler, logging.FileHandler) and isinstance(handler.stream, io.TextIOWrapper):
+            handler.stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    return logger
+
+
 @contextmanager
 def _patched(name: str, opt: Checked[Options], folder: RunFolder, **replacements: Any) -> Iterator[Any]:
     pipeline = importlib.import_module(name)
@@ -62,6 +72,7 @@ def _patched(name: str, opt: Checked[Options], folder: RunFolder, **replacements
         pipeline,
         parse_options=lambda *_, **__: (opt, Namespace(opt=None)),
         make_exp_dirs=lambda _: None,
+        get_root_logger=_open_log,
         get_time_str=folder.time_of_new_log,
         **replacements,
     ):

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.ops.proof import Report, prove
+from mtsnet_arch.plugin.options.faults import refusing
 from mtsnet_arch.plugin.options.loading import Checked
 from mtsnet_arch.plugin.options.optimisers import OPTIMISERS, SCHEDULERS
 from mtsnet_arch.plugin.options.schema import Options
@@ -24,6 +26,7 @@ def gradient_norm(parameters: Iterable[Tensor]) -> Tensor:
 
 class Steps(BaseModel):
     is_trial = False  # a trial's model writes nothing
+    is_proven = False
     step = 0  # the one in progress, or the last
     step_of_weights: int | None = 0  # None while an optimiser is changing them
     stop_signal = 0  # one that any rank has received, as of the last exchange
@@ -71,6 +74,23 @@ class Steps(BaseModel):
     def reduce_loss_dict(self, loss_dict: dict[str, Tensor]) -> dict[str, Tensor]:
         """BasicSR waits for the device once for each loss. They are read only when the log wants them."""
         return {name: loss.detach() for name, loss in loss_dict.items()}
+
+    def step_inputs(self) -> tuple[list[tuple[int, ...]], torch.dtype]:
+        """The shapes that the network gets in training, and their precision. A batch must have been fed."""
+        return [tuple(self.lq.shape)] if hasattr(self, "lq") else [], torch.float32
+
+    def prove_kernels(self) -> list[str]:
+        """Rank 0 checks the kernels on its card, and every rank follows its verdict. Returns lines for the log."""
+        self.is_proven = True
+        shapes, precision = self.step_inputs()
+
+        def check() -> Report:
+            with refusing("the check of the GPU kernels"):
+                return prove(self.get_bare_model(self.net_g), shapes, precision) if shapes else Report()
+
+        report = cluster.on_first_rank(check)
+        report.adopt()
+        return report.lines()
 
     def guard_optimisers(self, judges_itself: bool) -> None:
         """Unless the model calls `judge` itself, an optimiser whose gradient is not finite is left without one."""

@@ -72,7 +72,17 @@ class MTSNetModel(Supervision, SRModel, Mends):
         self.optimizers.append(self.optimizer_g)
         self.trained = [parameter for group in groups.values() for parameter in group]
 
+    def step_inputs(self) -> tuple[list[tuple[int, ...]], torch.dtype]:
+        shapes, is_staged = [], self.settings.datasets["train"].iters
+        for stage in self.stages:
+            size = [stage.side // self.settings.scale] * 2 if is_staged and stage.side else self.lq.shape[2:]
+            parts = torch.empty(stage.batch).tensor_split(min(self.recipe.accumulation_steps, stage.batch))
+            shapes += [(len(part), self.lq.shape[1], *size) for part in parts]
+        return list(dict.fromkeys(shapes)), getattr(torch, self.recipe.precision)
+
     def optimize_parameters(self, current_iter: int) -> None:
+        for line in () if self.is_proven else self.prove_kernels():  # under BasicSR's own scripts
+            get_root_logger().info(line)
         lq, gt = self._staged_batch(current_iter)
         self.optimizer_g.zero_grad()
         parts = min(self.recipe.accumulation_steps, len(lq))

@@ -64,6 +64,11 @@ def _take_step(model: Any, stage: Stage, batch: Any) -> None:
         )
 
 
+def feed_first_batch(model: Any, batches: Batches, debug: bool) -> None:
+    with explaining("reading the first batch", "lower datasets:train:batch_size_per_gpu or gt_size", debug):
+        model.feed_data(deepcopy(batches.peek()))
+
+
 def try_run(model: Any, stages: Sequence[Stage], batches: Batches | None, scored: Sequence[Any], debug: bool) -> None:
     """One step of the largest stage, then one image of each validation set beside what that step left in memory."""
     if stages and batches:

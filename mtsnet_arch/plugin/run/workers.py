@@ -1,8 +1,8 @@
 """Data workers, which outlive a stop signal and never outlive their run.
 
-They fork from a server that has imported the plugin and done nothing else: the run's own process has threads, of
-libvips among others, which a fork would leave locked. Terminals and Slurm signal every process of a job, and a dead
-worker or server would crash the run before it saves.
+They fork from a server that has imported the plugin and done nothing else: the run's own process has
+threads, whose locks a fork would leave held. Terminals and Slurm signal every process of a job, and a dead worker
+or server would crash the run before it saves.
 """
 
 import multiprocessing
