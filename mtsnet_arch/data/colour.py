@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mtsnet_arch.data.picture import Pixels
+from mtsnet_arch.errors import InputError
 
 type Curve = str | float | NDArray[Any]  # from stored values to light: "srgb", an exponent, or a table
 
@@ -43,7 +44,7 @@ def profile_from_tags(chromaticities: Sequence[float] | None, curve: Curve | Non
 def profile_from_codes(primaries: int, transfer: int, is_grey: bool) -> bytes | None:
     """For the numbers of ITU-T H.273, which AVIF, HEIC and PNG use."""
     if primaries not in CHROMATICITIES or transfer not in (*CURVES, PQ, HLG):
-        raise ValueError(f"its colour space is not supported: H.273 primaries {primaries} with transfer {transfer}")
+        raise InputError(f"its colour space is not supported: H.273 primaries {primaries} with transfer {transfer}")
     if transfer in CURVES:
         return profile_from_tags(CHROMATICITIES[primaries], CURVES[transfer], is_grey)
     # An HDR viewer reads the numbers from the profile's cicp tag. Others get the curve, clipped at paper white.
@@ -107,4 +108,4 @@ def _to_srgb(values: NDArray[Any], profile: bytes, space: str, dtype: Any) -> Pi
             values, profile, srgb, colorspace=space, planar=False, outcolorspace="rgb", outdtype=dtype
         )
     except imagecodecs.CmsError as error:
-        raise ValueError(f"its colour profile is unusable: {error}") from error
+        raise InputError(f"its colour profile is unusable: {error}") from error

@@ -2,12 +2,13 @@
 
 import re
 import struct
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from PIL import Image
 from PIL.ExifTags import IFD, Base
+from PIL.TiffTags import BYTE, LONG, RATIONAL, SHORT, SIGNED_RATIONAL, UNDEFINED
 
 from mtsnet_arch.data.picture import Metadata
 
@@ -20,6 +21,10 @@ XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))([1-8])""")
 
 def tags_named(names: str) -> set[int]:
     return {Base[name] for name in names.split()}
+
+
+SIGNED = tags_named("ShutterSpeedValue BrightnessValue ExposureBiasValue")
+OPAQUE = tags_named("ExifVersion FlashPixVersion ComponentsConfiguration MakerNote UserComment FileSource SceneType")
 
 
 def resolution_tags(dpi: tuple[float, float]) -> Tags:
@@ -56,7 +61,12 @@ def tags_of(exif: Image.Exif, wanted: Container[int] = range(2**16)) -> Tags:
 def serialise(tags: Tags) -> bytes:
     """A little-endian TIFF header and directory."""
     tags = _writable(tags, ())
-    return _to_bytes(tags) if tags else b""
+    content = bytearray(_to_bytes(tags) if tags else b"")
+    # Pillow guesses a tag's type from its value, and libtiff drops a tag of the wrong one.
+    for tag, entry in _entries(content):
+        if (tag in SIGNED and content[entry + 2] == RATIONAL) or (tag in OPAQUE and content[entry + 2] == BYTE):
+            content[entry + 2] = SIGNED_RATIONAL if tag in SIGNED else UNDEFINED
+    return bytes(content)
 
 
 def _to_bytes(tags: Tags) -> bytes:
@@ -93,22 +103,28 @@ def orientation(metadata: Metadata) -> int:
 
 def fit_to_pixels(metadata: Metadata, height: int, width: int) -> Metadata:
     """State that the picture is upright, and its size. Nothing moves, as maker notes rely on their position."""
-    numbers = {Base.Orientation: 1, Base.ImageWidth: width, Base.ImageLength: height}
+    numbers: dict[int, int] = {Base.Orientation: 1, Base.ImageWidth: width, Base.ImageLength: height}
     numbers |= {Base.ExifImageWidth: width, Base.ExifImageHeight: height}
-    content, order = bytearray(metadata.exif), "<" if metadata.exif.startswith(b"II") else ">"
-
-    def overwrite(pointer: int, is_first: bool) -> None:
-        (start,) = struct.unpack_from(order + "I", content, pointer)
-        (count,) = struct.unpack_from(order + "H", content, start)
-        for entry in range(start + 2, start + 2 + 12 * count, 12):
-            (tag,) = struct.unpack_from(order + "H", content, entry)
-            if tag == IFD.Exif and is_first:
-                with suppress(struct.error):
-                    overwrite(entry + 8, False)
-            elif tag in numbers:
-                kind, layout = (3, "HIH2x") if numbers[tag] < 2**16 else (4, "HII")
-                struct.pack_into(order + layout, content, entry + 2, kind, 1, numbers[tag])
-
-    with suppress(struct.error):
-        overwrite(4, True)
+    content = bytearray(metadata.exif)
+    for tag, entry in _entries(content):
+        if tag in numbers:
+            kind, layout = (SHORT, "HIH2x") if numbers[tag] < 2**16 else (LONG, "HII")
+            struct.pack_into(_order(content) + layout, content, entry + 2, kind, 1, numbers[tag])
     return metadata._replace(exif=bytes(content), xmp=XMP_ORIENTATION.sub(rb"\g<1>1", metadata.xmp))
+
+
+def _order(content: bytearray) -> str:
+    return "<" if content.startswith(b"II") else ">"
+
+
+def _entries(content: bytearray, pointer: int = 4) -> Iterator[tuple[int, int]]:
+    """Each tag of the first directory and the Exif directory, with where its twelve bytes start."""
+    with suppress(struct.error):
+        (start,) = struct.unpack_from(_order(content) + "I", content, pointer)
+        (count,) = struct.unpack_from(_order(content) + "H", content, start)
+        tags = {}
+        for entry in range(start + 2, min(start + 2 + 12 * count, len(content) - 11), 12):
+            tags[struct.unpack_from(_order(content) + "H", content, entry)[0]] = entry
+        yield from tags.items()
+        if IFD.Exif in tags and pointer == 4:
+            yield from _entries(content, tags[IFD.Exif] + 8)

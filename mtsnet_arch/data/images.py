@@ -30,13 +30,13 @@ def _suffixes(names: str) -> frozenset[str]:
     return frozenset(f".{name}" for name in names.split())
 
 
-SUFFIXES = _suffixes("png apng jpg jpeg jpe jfif mpo tif tiff webp avif heic heif hif bmp gif ppm pgm pbm pnm")
+SUFFIXES = _suffixes("png apng jpg jpeg jpe jfif mpo tif tiff webp avif heic heif hif bmp dib gif ppm pgm pbm pnm")
 RAW_SUFFIXES = _suffixes(
     "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq k25 kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
 )
 # Pictures that are named when met, and never taken for junk
 UNREAD_SUFFIXES = RAW_SUFFIXES | _suffixes(
-    "avifs bpg dcm dds dib dpx exr fits hdr heics ico j2k jp2 jpf jpx jxl jxr pam pcx pfm psb psd qoi sgi svg tga xcf"
+    "avifs bpg dcm dds dpx exr fits hdr heics ico j2k jp2 jpf jpx jxl jxr pam pcx pfm psb psd qoi sgi svg tga xcf"
 )
 MAX_PIXELS = 300_000_000
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
@@ -46,24 +46,27 @@ SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 def _opened(path: Path) -> Iterator[Header]:
     try:
         if path.suffix.lower() in RAW_SUFFIXES:  # many are TIFF files that begin with a preview
-            raise ValueError("it is a camera's raw file; develop it to TIFF or JPEG first")
+            raise InputError("it is a camera's raw file; develop it to TIFF or JPEG first")
         with path.open("rb") as file:
             start = file.read(16)
             file.seek(0)
             reader = next((read for pattern, read in READERS.items() if re.match(pattern, start, re.DOTALL)), None)
             if reader is None:
                 formats = "PNG, JPEG, TIFF, WebP, AVIF, HEIC, BMP, GIF or Netpbm"
-                raise ValueError(f"it is not {formats}" if start else "it is empty")
+                raise InputError(f"it is not {formats}" if start else "it is empty")
             header = reader(file)
             if header.width * header.height > MAX_PIXELS:
-                raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+                raise InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
             if not header.width * header.height:
-                raise ValueError("it has no pixels")
+                raise InputError("it has no pixels")
             if header.has_several_frames:
-                raise ValueError("it has several frames or pages; save each as a file of its own")
+                raise InputError("it has several frames or pages; save each as a file of its own")
             yield header
+    except InputError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
     except Exception as error:  # on a damaged file, parsers raise errors of every kind
-        cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+        detail = str(error).strip() or type(error).__name__
+        cause = getattr(error, "strerror", None) or f"it is damaged, or of a kind that is not supported ({detail})"
         raise InputError(f"cannot read {path}: {cause}") from error
 
 
@@ -78,7 +81,7 @@ def read_picture(path: Path) -> Picture:
     with _opened(path) as header:
         pixels, alpha, icc_profile, metadata = header.decode()
         if pixels.shape[:2] != (header.height, header.width):
-            raise ValueError("it is damaged: its size is not the one that its header states")
+            raise InputError("it is damaged: its size is not the one that its header states")
     alpha = None if alpha is None else _upright(alpha, header.orientation)
     metadata = _transposed(metadata) if header.orientation in SIDEWAYS else metadata
     return Picture(_upright(pixels, header.orientation), alpha, icc_profile, metadata)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from imagecodecs import deflate_crc32  # zlib's CRC-32, ten times as fast
+from imagecodecs import deflate_crc32  # the same CRC-32 as zlib's, and much faster
 
 from mtsnet_arch.errors import InputError
 

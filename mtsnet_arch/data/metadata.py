@@ -66,8 +66,9 @@ def select_metadata(metadata: Metadata, choice: str) -> Metadata:
     for tag, value in missing.items():
         (tags if tag in SAFE else inner)[tag] = value
     if choice == "all":
-        # A camera's own block stays byte for byte, unless there is more to add to it than a resolution.
-        is_enough = metadata.exif and missing.keys() <= {Base.XResolution, Base.YResolution, Base.ResolutionUnit}
+        # A camera's own block stays byte for byte, unless it must carry what IPTC or text says to other formats.
+        carried = dict(_stated_elsewhere(Metadata(xmp=metadata.xmp))) | exif.resolution_tags((1, 1))
+        is_enough = metadata.exif and missing.keys() <= carried.keys()
         return metadata._replace(exif=metadata.exif if is_enough else exif.serialise(tags), dpi=dpi)
     safe = {tag: tags[tag] for tag in SAFE & tags.keys()}
     # Some programs write these in the first directory.

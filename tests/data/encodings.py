@@ -100,6 +100,13 @@ def packed_tiff(stored, bits):
     return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
 
 
+def jpeg_planes():
+    file, planes = io.BytesIO(), (by_pillow(RGB[..., band], "JPEG", quality=100) for band in range(3))
+    layout = {"photometric": "rgb", "planarconfig": "separate", "rowsperstrip": 24, "compression": "jpeg"}
+    tifffile.imwrite(file, planes, shape=(3, HEIGHT, WIDTH), dtype="u1", **layout)
+    return file.getvalue()
+
+
 def heic(stored, bits=8, premultiplied=False, **settings):
     file, mode = io.BytesIO(), ("L", "LA", "RGB", "RGBa" if premultiplied else "RGBA")[stored.shape[2] - 1]
     image = pillow_heif.from_bytes(mode + (f";{bits}" if bits > 8 else ""), stored.shape[1::-1], stored.tobytes())
@@ -167,6 +174,9 @@ def tiffs():
         yield Encoding(f"jpeg of {mode}", content, as_pillow_reads(content, "L" if mode == "L" else "RGB"))
     content = tiff(RGB, compression="jpeg", tile=(16, 16))
     yield Encoding("tiles of subsampled jpeg", content, as_pillow_reads(content))
+    yield Encoding("planes of jpeg", jpeg_planes(), RGB, 3)
+    content = tiff(np.array(image.convert("YCbCr")), True, photometric="ycbcr", subsampling=(1, 1))
+    yield Encoding("planes of ycbcr", content, RGB, 3)
     yield Encoding("ycbcr", by_pillow(image.convert("YCbCr"), "TIFF"), RGB, 3)
     yield Encoding("lab", by_pillow(image.convert("LAB"), "TIFF"), RGB, 12)
     neutral = np.dstack([np.full_like(GREY, 2**15, np.uint16), np.zeros((HEIGHT, WIDTH, 2), np.uint16)])
@@ -191,7 +201,7 @@ def jpegs():
         "as rgb": by_pillow(RGB, "JPEG", keep_rgb=True),
         "with a second picture": by_pillow(RGB, "MPO", save_all=True, append_images=[Image.fromarray(~RGB)]),
         "with a video after it": whole + b"\0\0\0\x18ftypmp42" + bytes(2000),
-        "padded before its end": whole[:-2] + bytes(20) + whole[-2:],
+        "padded before its end": whole[:-2] + bytes(2000) + whole[-2:],
         "padded between segments": whole.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
         "with faulty exif": by_pillow(RGB, "JPEG", exif=b"Exif\0\0not a tiff"),
         "mid-grey": by_pillow(np.full((300, 300, 3), 128, np.uint8), "JPEG"),

@@ -154,6 +154,14 @@ def test_all_keeps_everything_and_the_orientation_matches_the_pixels(photos, cop
     assert IptcImagePlugin.getiptcinfo(Image.open(back))[2, 90] == b"SECRET-iptc"
 
 
+def test_tags_keep_the_types_that_the_standard_gives_them(copy):
+    exif = Image.Exif()
+    exif[IFD.Exif] = {Base.ExposureBiasValue: IFDRational(1, 3), Base.BrightnessValue: IFDRational(-1, 2)}
+    path = copy(by_pillow(RGB, "JPEG", exif=exif), "tiff")
+    assert struct.pack("<HHI", Base.ExposureBiasValue, 10, 1) in path.read_bytes()
+    assert tags_of(path).items() >= exif[IFD.Exif].items()
+
+
 def test_none_keeps_nothing(photos, copy):
     for suffix in OUTPUTS:
         path = copy(photos["jpg"], suffix, "none")

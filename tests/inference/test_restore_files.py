@@ -236,6 +236,13 @@ def test_quality_trades_size_for_error(restore, tmp_path, suffix):
     assert paths[0].stat().st_size < paths[1].stat().st_size and errors[0] > errors[1]
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tiff", "webp", "avif"])
+def test_a_long_profile_is_kept_whole(restore, tmp_path, suffix):
+    profile = PROFILE + bytes(range(256)) * 600
+    restore(save(tmp_path / "a.jpg", photo(8, 8), icc_profile=profile), "--format", suffix)
+    assert Image.open(tmp_path / f"out/a.{suffix}").info["icc_profile"] == profile
+
+
 def test_the_metadata_option(restore, tmp_path):
     exif = Image.Exif()
     exif.update({315: "An artist", 0x8825: {1: "N"}})

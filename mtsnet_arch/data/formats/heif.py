@@ -13,6 +13,7 @@ from mtsnet_arch.data import exif
 from mtsnet_arch.data.colour import profile_from_codes, to_full_range, unpremultiply
 from mtsnet_arch.data.formats.by_pillow import save_with_pillow
 from mtsnet_arch.data.picture import Header, Metadata, Picture, Pixels
+from mtsnet_arch.errors import InputError
 
 SEQUENCE_BRANDS = {b"avis", b"msf1", b"hevc"}
 
@@ -21,7 +22,7 @@ def read_header(file: BinaryIO) -> Header:
     content = file.read()
     brands = {content[start : start + 4] for start in range(8, min(int.from_bytes(content[:4]), 256), 4)}
     if brands & SEQUENCE_BRANDS:
-        raise ValueError("it has several frames; save each as a file of its own")
+        raise InputError("it has several frames; save each as a file of its own")
     container = pillow_heif.open_heif(content, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     info, has_several_frames = container.info, len(container) > 1
     width, height = container.size
@@ -48,7 +49,7 @@ def read_header(file: BinaryIO) -> Header:
 
     image = AvifImageFile(io.BytesIO(content))  # which states the container's turn as EXIF
     if sorted(image.size) != sorted((width, height)):
-        raise ValueError("it is an AVIF with a crop that viewers apply, which is not supported; save it again")
+        raise InputError("it is an AVIF with a crop that viewers apply, which is not supported; save it again")
     orientation = exif.orientation(Metadata(image.info.get("exif", b"")))
     return Header(*image.size, orientation, has_several_frames, lambda: picture(imagecodecs.avif_decode(content)))
 

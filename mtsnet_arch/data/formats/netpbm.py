@@ -7,6 +7,7 @@ import numpy as np
 
 from mtsnet_arch.data.colour import to_full_range
 from mtsnet_arch.data.picture import Header, Picture
+from mtsnet_arch.errors import InputError
 
 NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d++)"
 HEADER = re.compile(rb"P(?:([14])|([2356]))" + NUMBER * 2 + rb"(?(2)" + NUMBER + rb")(?:#[^\r\n]*)?\s")
@@ -15,7 +16,7 @@ HEADER = re.compile(rb"P(?:([14])|([2356]))" + NUMBER * 2 + rb"(?(2)" + NUMBER +
 def read_header(file: BinaryIO) -> Header:
     match = HEADER.match(file.read(2**16))
     if not match or not 0 < int(match[5] or 1) < 2**16:
-        raise ValueError("its header is damaged")
+        raise InputError("its header is damaged")
     kind, width, height, maximum = map(int, (match[1] or match[2], match[3], match[4], match[5] or 1))
     channels = 3 if kind in (3, 6) else 1
     count = height * width * channels
@@ -36,9 +37,9 @@ def read_header(file: BinaryIO) -> Header:
             dtype = np.dtype(">u2" if maximum > 255 else "u1")
             values = np.frombuffer(bytearray(content), dtype, len(content) // dtype.itemsize)
             if HEADER.match(content[count * dtype.itemsize :].lstrip()):
-                raise ValueError("it has several frames; save each as a file of its own")
+                raise InputError("it has several frames; save each as a file of its own")
         if len(values) < count:
-            raise ValueError("it is cut short")
+            raise InputError("it is cut short")
         pixels = to_full_range(values[:count].reshape(height, width, channels), maximum)
         return Picture(~pixels if kind in (1, 4) else pixels)  # a bitmap's 1 is black
 

@@ -11,6 +11,7 @@ from PIL.PngImagePlugin import PngImageFile
 from mtsnet_arch.data import exif
 from mtsnet_arch.data.colour import profile_from_codes, profile_from_tags
 from mtsnet_arch.data.picture import Header, Metadata, Picture
+from mtsnet_arch.errors import InputError
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 END_OF_IHDR = 33
@@ -46,7 +47,7 @@ def _read_chunks(file: BinaryIO, past_pixels: bool) -> list[bytes]:
         if kind == b"IEND" or not kind.isalpha() or (kind == b"IDAT" and not past_pixels):
             break
         if file.tell() + length + 4 > size:
-            raise ValueError("it is cut short")
+            raise InputError("it is cut short")
         chunks.append(start + file.read(length + 4))
     return chunks
 

@@ -1,6 +1,5 @@
 """TIFF. tifffile reads the layout, and hands the compression to imagecodecs."""
 
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -12,6 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from mtsnet_arch.data import colour, exif
 from mtsnet_arch.data.picture import Header, Metadata, Picture, Pixels
+from mtsnet_arch.errors import InputError
 
 COLOUR_BANDS: dict[int, int] = {
     **dict.fromkeys((PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE), 1),
@@ -31,10 +31,10 @@ STRIP_BYTES = 2**18
 def read_header(file: BinaryIO) -> Header:
     tiff = tifffile.TiffFile(file)
     if not tiff.pages:
-        raise ValueError("it is cut short")
+        raise InputError("it is cut short")
     first = tiff.pages.first
     if Base.DNGVersion in first.tags or (first.subifds and first.is_reduced):
-        raise ValueError("it is a camera's raw file; develop it to TIFF or JPEG first")
+        raise InputError("it is a camera's raw file; develop it to TIFF or JPEG first")
     pages = [page.aspage() for page in tiff.pages[:8]]
     page, *others = [page for page in pages if not page.is_reduced and not page.is_mask] or pages
     alpha_band = _check(page)
@@ -44,42 +44,34 @@ def read_header(file: BinaryIO) -> Header:
     def decode() -> Picture:
         ends = [start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False)]
         if len(ends) < np.prod(page.chunked) or not all(page.databytecounts) or max(ends) > tiff.filehandle.size:
-            raise ValueError("it is cut short")
-        return _decode(page, alpha_band, lambda: _content(file))._replace(metadata=_metadata(file, tiff, page))
+            raise InputError("it is cut short")
+        return _decode(page, alpha_band, file)._replace(metadata=_metadata(file, tiff, page))
 
     orientation = int(orientation) if orientation in range(1, 9) else 1
     return Header(page.imagewidth, page.imagelength, orientation, has_several_frames, decode)
 
 
-def _content(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
-
-
 def _check(page: Any) -> int | None:
     """Refuse what is not a picture of known range. Returns the band that is alpha."""
     if page.photometric not in COLOUR_BANDS:
-        raise ValueError(f"its kind of colour is not supported: {getattr(page.photometric, 'name', page.photometric)}")
+        raise InputError(f"its kind of colour is not supported: {getattr(page.photometric, 'name', page.photometric)}")
     bits = page.bitspersample
     if page.sampleformat != tifffile.SAMPLEFORMAT.UINT or not isinstance(bits, int) or bits > 16:
         kind = {2: " signed", 3: " floating-point"}.get(page.sampleformat, "")
-        raise ValueError(f"it holds {bits}-bit{kind} values, whose range is unknown; save it with 8 or 16 bits")
+        raise InputError(f"it holds {bits}-bit{kind} values, whose range is unknown; save it with 8 or 16 bits")
     colours, bands = COLOUR_BANDS[page.photometric], page.samplesperpixel
     # OpenCV writes alpha without saying so.
     kinds = page.extrasamples or [EXTRASAMPLE.UNASSALPHA] * (bands == colours + 1)
     alpha = next((colours + index for index, kind in enumerate(kinds) if kind != EXTRASAMPLE.UNSPECIFIED), None)
     is_spectral = colours == 1 and bands > 1 + (alpha is not None)
     if is_spectral or not colours <= bands <= MOST_BANDS or page.tags.valueof(Base.InkSet, 1) != 1:
-        raise ValueError(f"it has {bands} bands, which are not grey, RGB or CMYK; save those that you want restored")
+        raise InputError(f"it has {bands} bands, which are not grey, RGB or CMYK; save those that you want restored")
     return alpha
 
 
-def _decode(page: Any, alpha_band: int | None, content: Callable[[], bytes]) -> Picture:
+def _decode(page: Any, alpha_band: int | None, file: BinaryIO) -> Picture:
     kind, maximum, profile = page.photometric, 2**page.bitspersample - 1, page.iccprofile
-    if kind == PHOTOMETRIC.YCBCR and (page.compression != COMPRESSION.JPEG or page.planarconfig != 1):
-        return Picture(_decode_ycbcr(page, content()), None, profile)
-    samples = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    samples = samples.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, -1)
+    samples = _samples(page, file)
     pixels = samples[..., : COLOUR_BANDS[kind]]
     if kind == PHOTOMETRIC.PALETTE:
         palette = page.colormap.T
@@ -101,11 +93,21 @@ def _decode(page: Any, alpha_band: int | None, content: Callable[[], bytes]) -> 
     return Picture(pixels, alpha, profile or _profile_from_tags(page, pixels.shape[2] == 1))
 
 
-def _decode_ycbcr(page: Any, content: bytes) -> Pixels:
-    """libtiff undoes the subsampling. It also does the flips of the orientation, though not its transposition."""
-    pixels = imagecodecs.tiff_decode(content, index=page.index, asrgb=True)[..., :3]
-    orientation = page.tags.valueof(Base.Orientation)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+def _samples(page: Any, file: BinaryIO) -> Pixels:
+    """[H, W, bands], with YCbCr as RGB. libtiff reads the two layouts that tifffile does not."""
+    is_jpeg, is_ycbcr = page.compression == COMPRESSION.JPEG, page.photometric == PHOTOMETRIC.YCBCR
+    has_planes = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE and page.samplesperpixel > 1
+    if is_ycbcr and (page.samplesperpixel > 3 or (is_jpeg and has_planes)):
+        raise InputError("YCbCr with extra bands, or in planes of JPEG, is not supported")
+    file.seek(0)
+    if is_jpeg and has_planes:
+        return imagecodecs.tiff_decode(file.read(), index=page.index).transpose(1, 2, 0)
+    if is_ycbcr and not is_jpeg:
+        pixels = imagecodecs.tiff_decode(file.read(), index=page.index, asrgb=True)[..., :3]
+        turn = page.tags.valueof(Base.Orientation)  # of which libtiff has done the flips, but not the transposition
+        return pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    return planes.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, -1)
 
 
 def _lab(samples: Pixels, is_signed: bool) -> Any:
@@ -150,12 +152,12 @@ def encode(picture: Picture, quality: int | None) -> bytes:
     height, width, bands = samples.shape
     rows = max(1, STRIP_BYTES // samples[0].nbytes)
     strips = [
-        imagecodecs.deflate_encode(imagecodecs.delta_encode(samples[top : top + rows], axis=1), 4)
+        imagecodecs.deflate_encode(imagecodecs.delta_encode(samples[top : top + rows], axis=1), 1)
         for top in range(0, height, rows)
     ]
     sizes = [len(strip) for strip in strips]
     if sum(sizes) > 2**32 - 2**26:
-        raise ValueError("tiff cannot hold 4 GB; write png")
+        raise InputError("tiff cannot hold 4 GB; write png")
     tags = {tag: value for tag, value in exif.parse(metadata.exif).items() if tag in DESCRIBING}
     if metadata.dpi and Base.XResolution not in tags:
         tags |= exif.resolution_tags(metadata.dpi)

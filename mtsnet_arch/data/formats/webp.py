@@ -9,6 +9,7 @@ import imagecodecs
 from mtsnet_arch.data import exif
 from mtsnet_arch.data.formats.by_pillow import save_with_pillow
 from mtsnet_arch.data.picture import Header, Metadata, Picture
+from mtsnet_arch.errors import InputError
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -18,12 +19,12 @@ def read_header(file: BinaryIO) -> Header:
     file.seek(4)
     end = 8 + int.from_bytes(file.read(4), "little")
     if end > file.seek(0, io.SEEK_END):
-        raise ValueError("it is cut short")
+        raise InputError("it is cut short")
     while position + 8 <= end:
         file.seek(position)
         kind, length = struct.unpack("<4sI", file.read(8))
         if not kind.strip().isalnum():
-            raise ValueError("it is damaged")
+            raise InputError("it is damaged")
         chunks[kind] = file.read(length if kind in (b"ICCP", b"EXIF", b"XMP ") else 10)
         frames += kind == b"ANMF"
         position += 8 + length + length % 2
