@@ -14,10 +14,10 @@ from basicsr.archs.swinir_arch import SwinIR
 from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.experiments.equal_time import PATCH, train_denoiser
-from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.plotting import new_figure, save_figure
 from mtsnet_arch.inference.devices import choose_device
 from mtsnet_arch.inference.evaluation import Evaluation
+from mtsnet_arch.inference.summary import count_parameters
 
 
 def paper_swinir() -> torch.nn.Module:

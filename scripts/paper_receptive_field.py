@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mtsnet_arch import load_network
+from mtsnet_arch.cli.weights import load
 from mtsnet_arch.data.crops import random_patch
 from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.pairing import ImageSet
@@ -24,7 +24,7 @@ SIDE, MOST_PHOTOS, DECADES = 192, 6, 6
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos")
-    parser.add_argument("weights", nargs="+", help="files or names")
+    parser.add_argument("weights", nargs="+", help="files, names or option files")
     parser.add_argument("--sigma", type=float, default=25, help="noise added to the photos")
     parser.add_argument("-o", "--output", type=Path, default=Path("results"), help="folder for the plot")
     arguments = parser.parse_args()
@@ -34,7 +34,7 @@ def main() -> None:
     figure = new_figure(2.6 * len(arguments.weights) + 1, 2.9)
     panels = figure.subplots(1, len(arguments.weights), squeeze=False)[0]
     for axes, weights in zip(panels, arguments.weights, strict=True):
-        network = load_network(weights)
+        network = load(weights)[0]
         images = [add_test_noise(to_tensor(patch, image_channels(network)), arguments.sigma) for patch in patches]
         field = effective_receptive_field(network, torch.stack(images))
         field = (field / field.max()).clamp(min=10**-DECADES).log10()

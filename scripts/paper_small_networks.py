@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from mtsnet_arch.experiments import small_networks
-from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.labelled import load_splits
 from mtsnet_arch.experiments.plotting import plot_lines
 from mtsnet_arch.experiments.small_tasks import classification_accuracy, compression_psnr
 from mtsnet_arch.inference.devices import choose_device
+from mtsnet_arch.inference.summary import count_parameters
 
 
 def contenders(task: str, classes: int, terms: list[int], ranks: list[int]) -> list[tuple[str, Any, float]]:

@@ -1,6 +1,7 @@
 """Reading a network's class and settings from its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import nn
 
@@ -18,10 +19,13 @@ _FAMILIES: list[tuple[tuple[str, ...], type[nn.Module], Callable[[State], Settin
     (("project.weight", "norm_weight"), GatedFeedForward, reading.feed_forward_settings),
     (("depthwise",), MHG, reading.gate_settings),
 ]
+OWN_NAMES = [network_class.__name__ for _, network_class, _ in _FAMILIES]
 
 
 class ForeignWeights(InputError):
-    pass
+    """No network is known that these weights would fit."""
+
+    card: Mapping[str, Any] = {}
 
 
 def recognise(state: State) -> tuple[type[nn.Module], Settings]:
@@ -31,4 +35,4 @@ def recognise(state: State) -> tuple[type[nn.Module], Settings]:
                 return network_class, read_settings(state)
             except (LookupError, ValueError, ZeroDivisionError) as error:
                 raise InputError(f"the weights are not a whole {network_class.__name__}: {error!r}") from error
-    raise ForeignWeights(f"the weights belong to no network of this package; their keys begin {list(state)[:3]}")
+    raise ForeignWeights(f"the weights belong to no network of this package (their keys begin {list(state)[:3]})")

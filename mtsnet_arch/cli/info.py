@@ -20,25 +20,33 @@ def info(
     size: Annotated[int, Option(min=1, max=8192, help="Side of an image, for --check.")] = 256,
 ) -> None:
     """Describe a network: its settings, size and work, and which back end runs each operation, and why."""
+    from mtsnet_arch.checkpoints.recognise import ForeignWeights
     from mtsnet_arch.inference.devices import choose_device, what_runs_on
-    from mtsnet_arch.inference.summary import summarise
+    from mtsnet_arch.inference.summary import summarise, summarise_unbuilt
     from mtsnet_arch.networks import MTSNet
 
     if check and backend != "auto":
         raise InputError("--check decides what the back end auto does, so leave out --backend")
-    network = (
-        load(weights, device, backend=backend)[0] if weights else MTSNet(backend=backend, device=choose_device(device))
-    )
+    try:
+        network = (
+            load(weights, device, backend=backend)[0]
+            if weights
+            else MTSNet(backend=backend, device=choose_device(device))
+        )
+    except ForeignWeights as refusal:
+        if check:
+            raise
+        return _print_facts(summarise_unbuilt(refusal))
     report = _check(network, precision, batch, size) if check else None
-    for name, value in {
-        "mtsnet_arch": __version__,
-        **summarise(network),
-        **dict(report.machine if report else ()),
-    }.items():
-        print(f"{name + ':':20}{value}")
+    _print_facts(summarise(network) | dict(report.machine if report else ()))
     print(what_runs_on(next(network.parameters()).device))
     if report:
         _print_report(report)
+
+
+def _print_facts(facts: dict[str, str]) -> None:
+    for name, value in {"mtsnet_arch": __version__, **facts}.items():
+        print(f"{name + ':':20}{value}")
 
 
 def _check(network: Any, precision: str, batch: int, size: int) -> Any:

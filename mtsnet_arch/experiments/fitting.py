@@ -38,7 +38,3 @@ def by_epochs(sources: Tensor, targets: Tensor, epochs: int, batch_size: int) ->
 def predict(network: nn.Module, images: Tensor) -> Tensor:
     device = next(network.parameters()).device
     return torch.cat([network(batch.to(device)).cpu() for batch in images.split(500)])
-
-
-def count_parameters(network: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())

@@ -1,43 +1,59 @@
 """Scoring a network as papers do."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from mtsnet_arch.data.bicubic import downscale
+from mtsnet_arch.data.images import Pixels
 from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.pairing import ImageSet, Pair
 from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.inference import metrics
+from mtsnet_arch.inference.metrics import USUAL, Metric, as_scored
 from mtsnet_arch.inference.pictures import image_channels
-from mtsnet_arch.inference.tiling import restore
-from mtsnet_arch.networks import MTSCSNet
+from mtsnet_arch.inference.tiling import plan_tiles, restore
+from mtsnet_arch.networks import as_network
+
+WARM_UP_SIDE = 128
 
 
 class Score(NamedTuple):
     name: str
-    psnr: float
-    ssim: float
-    true_ratio: float | None
+    figures: dict[str, float]  # each metric, and for sensing the true ratio
+    seconds: float
+
+    @property
+    def psnr(self) -> float:
+        return self.figures["psnr"]
+
+
+class Sample(NamedTuple):
+    degraded: Tensor
+    output: Tensor
+    target: Pixels
+    seconds: float
 
 
 @dataclass
 class Evaluation:
     """The input is the paired image if there is one, else the clean one, reduced to suit an upsampler; then noise."""
 
-    network: nn.Module
+    module: nn.Module
     images: ImageSet
     sigma: float | None = None
     y_channel: bool = False
     crop_border: int | None = None
     self_ensemble: bool = False
+    metrics: Mapping[str, Metric] = field(default_factory=USUAL.copy)
 
     def __post_init__(self) -> None:
-        self.scale: int = getattr(self.network, "upscale", 1)
-        self.channels = image_channels(self.network)
-        self.is_sensing = isinstance(self.network, MTSCSNet)
+        self.network = as_network(self.module)
+        self.scale, self.channels = self.network.upscale, image_channels(self.network)
+        self.is_sensing = self.network.true_ratio(1, 1) is not None
         self.border = self.crop_border if self.crop_border is not None else self.scale if self.scale > 1 else 0
         if self.sigma is not None and self.images.lq is not None:
             raise InputError("give --sigma or --lq, not both")
@@ -61,18 +77,36 @@ class Evaluation:
         }
         return "; ".join(step for step, applies in steps.items() if applies)
 
-    def score(self, pair: Pair) -> Score:
+    def _read(self, pair: Pair) -> tuple[Tensor, Pixels]:
         gt, lq = self.images.read(pair, self.scale)
         degraded = to_tensor(
             lq if lq is not None else downscale(gt, self.scale) if self.scale > 1 else gt, self.channels
         )
-        if self.sigma is not None:
-            degraded = add_test_noise(degraded, self.sigma)
+        noisy = degraded if self.sigma is None else add_test_noise(degraded, self.sigma)
+        return noisy, to_pixels(to_tensor(gt, self.channels))
+
+    def warm_up(self) -> None:
+        """Loads kernels, so that the first image's time is like the others'."""
+        restore(self.network, self._read(self.images.pairs[0])[0][None, :, :WARM_UP_SIDE, :WARM_UP_SIDE])
+
+    def run(self, pair: Pair) -> Sample:
+        degraded, target = self._read(pair)
+        plan_tiles(
+            self.network, degraded.shape[1], degraded.shape[2]
+        )  # measuring a foreign network is no part of its time
+        start = time.perf_counter()
         try:
             output = restore(self.network, degraded[None], self_ensemble=self.self_ensemble)[0]
-            compared = metrics.as_scored(output, not self.is_sensing), to_pixels(to_tensor(gt, self.channels))
-            figures = [metric(*compared, self.border, self.y_channel) for metric in (metrics.psnr, metrics.ssim)]
         except InputError as error:
             raise InputError(f"{self.images.gt.locate(pair.gt)}: {error}") from error
-        ratio = self.network.true_ratio(*gt.shape[:2]) if isinstance(self.network, MTSCSNet) else None
-        return Score(pair.name, figures[0], figures[1], ratio)
+        return Sample(degraded, output, target, time.perf_counter() - start)
+
+    def score(self, pair: Pair, sample: Sample | None = None) -> Score:
+        sample = sample or self.run(pair)
+        arguments = as_scored(sample.output, not self.is_sensing), sample.target, self.border, self.y_channel
+        try:
+            figures = {name: metric(*arguments) for name, metric in self.metrics.items()}
+        except InputError as error:
+            raise InputError(f"{self.images.gt.locate(pair.gt)}: {error}") from error
+        ratio = self.network.true_ratio(*sample.target.shape[:2])
+        return Score(pair.name, figures | ({} if ratio is None else {"true_ratio": ratio}), sample.seconds)

@@ -25,10 +25,6 @@ class NonFiniteOutput(InputError):
     pass
 
 
-def AnySize(network: nn.Module, window: int, in_chans: int, upscale: int, arguments: tuple[Any, ...]) -> nn.Module:
-    return as_network(network, in_chans, arguments)
-
-
 class Span(NamedTuple):
     """Along one axis: what a tile reads, and the part of it that is kept."""
 

@@ -98,14 +98,21 @@ class Foreign(_Adapter):
 
     overlap = 64
 
-    def __init__(self, network: nn.Module, channels: int | None, arguments: tuple[Any, ...] = (), side: int = 64):
-        """`side` is that of an image that the network pads no further."""
+    def __init__(
+        self, network: nn.Module, channels: int | None, arguments: tuple[Any, ...] = (), side: int = 64, name: str = ""
+    ) -> None:
+        """`side` is that of an image that the network pads no further, and `name` stands for its class's."""
         super().__init__(network, arguments)
-        self.side = side
+        self.side, self.name = side, name
         self.in_chans, self.upscale, self.padding = measuring.find_geometry(self.stored_module(), channels, arguments)
 
     def forward(self, image: Tensor) -> Tensor:
         return self._run(self.network, image)
+
+    @property
+    @override
+    def architecture(self) -> str:
+        return self.name or super().architecture
 
     def _run(self, network: nn.Module, image: Tensor) -> Tensor:
         height, width = image.shape[2:]

@@ -8,9 +8,9 @@ from PIL import Image
 
 from mtsnet_arch import VanillaCNN, VanillaMTSNet
 from mtsnet_arch.experiments import small_networks
-from mtsnet_arch.experiments.fitting import count_parameters
 from mtsnet_arch.experiments.labelled import load_splits
 from mtsnet_arch.experiments.receptive_field import effective_receptive_field
+from mtsnet_arch.inference.summary import count_parameters
 from tests.helpers import REPOSITORY, photo, save
 
 MNIST, STL10 = (1, 32, 32), (3, 96, 96)

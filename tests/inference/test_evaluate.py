@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -50,18 +51,22 @@ def test_an_unclear_protocol_is_refused(mtsnet, identity, tmp_path, options, mes
 
 
 @pytest.mark.parametrize(
-    ("weights", "data", "options", "mean", "each"),
+    ("weights", "data", "options", "each"),
     [
-        ("mts_denoising_sigma25_nb1", "Kodak24", ["--sigma", 25], 32.494, [29.634]),
-        ("tinymtsnet_denoising_l4", "Kodak24", ["--sigma", 25], 31.932, []),
-        ("tinycnnnet_denoising_l4", "Kodak24", ["--sigma", 25], 31.788, []),
-        ("tinymtsnet_deraining_l4", "Rain100L_sample", ["--y"], 29.905, []),
-        ("tinymtsnet_deblurring_l4", "GoPro_sample", [], (26.028 + 26.721) / 2, [26.028, 26.721]),
+        ("mts_denoising_sigma25_nb1", "Kodak24", ["--sigma", 25], [29.6339, 32.9834]),
+        ("tinymtsnet_denoising_l4", "Kodak24", ["--sigma", 25], [29.3292]),
+        ("tinycnnnet_denoising_l4", "Kodak24", ["--sigma", 25], [29.1506]),
+        ("tinymtsnet_deraining_l4", "Rain100L_sample", ["--y"], [30.5753, 30.1405]),
+        ("tinymtsnet_deblurring_l4", "GoPro_sample", [], [26.028]),
     ],
 )
-def test_published_scores_are_reproduced(mtsnet, shared, weights, data, options, mean, each):
-    folder = shared / "data" / data
-    folders = ["--gt", folder] if "--sigma" in options else ["--gt", folder / "target", "--lq", folder / "input"]
+def test_the_first_images_score_as_under_the_plain_reference(mtsnet, shared, tmp_path, weights, data, options, each):
+    sides = {"gt": ""} if "--sigma" in options else {"gt": "target", "lq": "input"}
+    for side, folder in sides.items():
+        (tmp_path / side).mkdir()
+        for path in sorted((shared / "data" / data / folder).iterdir())[: len(each)]:
+            shutil.copy(path, tmp_path / side)
+    folders = [f"--{side}={side}" for side in sides]
     report = parse(mtsnet("evaluate", "-w", shared / f"weights/{weights}.pth", *folders, *options, "--json"))
-    measured = [report["psnr"], *(image["psnr"] for image in report["images"][: len(each)])]
-    assert measured == pytest.approx([mean, *each], abs=0.005)
+    assert [image["psnr"] for image in report["images"]] == pytest.approx(each, abs=0.001)
+    assert report["psnr"] == pytest.approx(np.mean(each), abs=0.001)

@@ -1,10 +1,11 @@
-import onnxruntime
 import pytest
 import torch
 
-from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, save_network
+from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, load_network, save_network
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.export import export_onnx
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def assert_runs_alike(path, network, *shapes):
@@ -45,11 +46,34 @@ def test_a_users_own_export_at_64_runs_at_72_by_57(tmp_path):
 
 def test_an_export_that_disagrees_is_not_written(tmp_path):
     class Fickle(torch.nn.Module):
-        in_chans = 1
-
         def forward(self, image):
             return image + (0.1 if torch.compiler.is_exporting() else 0.2)
 
     with pytest.raises(InputError, match="differs"):
         export_onnx(Fickle(), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_network_that_fixes_the_batch_size_gets_a_batch_of_one(tmp_path):
+    """As SwinIR does. With the batch left free it would be wrong by only a tenth of a grey level."""
+
+    class Counting(torch.nn.Module):
+        def forward(self, image):
+            return image + 4e-4 * int(image.shape[0] / 1.0)
+
+    export_onnx(Counting(), tmp_path / "a.onnx", {"from_authors": True})
+    assert_runs_alike(tmp_path / "a.onnx", Counting(), (1, 3, 40, 50))
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    assert (
+        session.get_inputs()[0].shape[0] == 1
+        and "non-commercial" in session.get_modelmeta().custom_metadata_map["card"]
+    )
+
+
+def test_spans_merged_branches_are_exported(tmp_path):
+    from spandrel.architectures.SPAN import SPAN
+
+    network = SPAN(num_in_ch=3, num_out_ch=3, feature_channels=2, upscale=2, img_range=1).eval()
+    torch.save(network.state_dict(), tmp_path / "a.pth")
+    export_onnx(loaded := load_network(tmp_path / "a.pth"), tmp_path / "a.onnx")
+    assert_runs_alike(tmp_path / "a.onnx", loaded, (2, 3, 40, 50))

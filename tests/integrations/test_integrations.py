@@ -1,11 +1,9 @@
-import deepinv
 import pytest
 import spandrel
 import torch
 
 from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, save_network
 from mtsnet_arch.checkpoints.released import to_released_keys
-from mtsnet_arch.integrations.deepinv import MTSSensing
 from mtsnet_arch.integrations.spandrel import install
 
 
@@ -33,6 +31,9 @@ def test_spandrel_still_refuses_other_weights():
 
 
 def test_deepinvs_solvers_invert_the_operator():
+    deepinv = pytest.importorskip("deepinv")
+    from mtsnet_arch.integrations.deepinv import MTSSensing
+
     network = MTSCSNet(0.3, 12, 0, window_sizes=[16], init="random").requires_grad_(False)
     physics, image = MTSSensing(network, (32, 48)), torch.rand(1, 3, 32, 48)
     measurements = physics(image)
