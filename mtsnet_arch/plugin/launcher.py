@@ -153,6 +153,7 @@ class _Launch:
     def build(self, faults: Faults, held: ExitStack) -> None:
         options, datasets = self.plan.options, {}
         set_random_seed(self.opt["manual_seed"])
+        torch.backends.cudnn.benchmark = True  # as the pipeline will have it
         for phase, settings in self.opt["datasets"].items():
             with faults.noting():
                 datasets[phase] = build_dataset(deepcopy(settings))

@@ -40,9 +40,12 @@ def load_run(path: Path) -> TrainedRun:
         require_choice("network_g:type", settings.get("type"), entries(ARCH_REGISTRY))
         with refusing("network_g"), torch.random.fork_rng(devices=[]):
             network = entries(ARCH_REGISTRY)[settings["type"]](**{k: v for k, v in settings.items() if k != "type"})
-        if checkpoint := _best_or_latest(models):
+        is_for_testing = paths.get("pretrain_network_g") and not values.get("train")  # it may share a run's name
+        if not is_for_testing and (checkpoint := _best_or_latest(models)):
             weights = read_weights(checkpoint)
         elif paths.get("pretrain_network_g"):
+            if not is_for_testing:
+                logging.getLogger("mtsnet_arch").warning(f"{models} holds no checkpoint, so the run's start is used.")
             weights = read_weights(str(paths["pretrain_network_g"]), paths.get("param_key_g"))
         else:
             raise InputError(f"{models} holds no checkpoint, and path:pretrain_network_g names no weights")

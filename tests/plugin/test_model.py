@@ -66,7 +66,8 @@ def test_clipping_bounds_the_step(train, tmp_path):
 @pytest.mark.parametrize("change", ["train:precision=bfloat16", "train:precision=float16", "train:compile=true"])
 def test_faster_modes_follow_float32(train, tmp_path, change):
     train(PLAIN_SGD)
-    train(PLAIN_SGD, "name=fast", change)
+    with torch.compiler.set_stance(force_backend="aot_eager"):  # generating code is slow, and the networks' tests do it
+        train(PLAIN_SGD, "name=fast", change)
     moved = (weights(tmp_path, step=6) - weights(tmp_path, step=3)).norm()
     assert (weights(tmp_path, "fast") - weights(tmp_path)).norm() < 0.05 * moved
 

@@ -76,6 +76,7 @@ def test_files_as_saved_give_the_same_run(train, options, tmp_path, resave):
         ("path:models=elsewhere", "path:models is set by the run"),
         ("train:total_iter=yes", "total_iter: Input cannot be true or false"),
         ("datasets:train:dataroot_gt=~data/gt", "starts with no user's home"),
+        ("network_g={type: SwinIR,upscale: 1,depths: [100000]}", "network_g:depths adds up to more than the limit"),
         ("name=..", "name '..' must be the name of one folder"),
         ("train:optim_g={type: LBFGS,lr: 1}", "a step of .* fails: .*closure"),
         ("network_g:window_sizes=[10,20,30] network_g:stem_window_sizes=[64]", "window_sizes .* stem_window_sizes"),

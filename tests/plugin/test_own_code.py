@@ -23,6 +23,9 @@ NETWORK = """
 """
 THE_REST = """
     import my_arch  # a neighbour, which must not be run twice
+    from basicsr.utils import get_root_logger
+
+    logger = get_root_logger()  # which leaves BasicSR's own scripts without a log file
 
     @DATASET_REGISTRY.register()
     class Dimmed(DATASET_REGISTRY.get("MTSCleanDataset")):
@@ -43,14 +46,14 @@ THE_REST = """
 def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train, own_file, tmp_path):
     own_file("code/my_arch.py", NETWORK)
     own_file("code/random.py", THE_REST)  # its name is taken
-    log = train(
+    train(
         "imports=[code/random.py, code/my_arch.py, json]",
         "network_g={type: Mine, width: 4}",
         *(f"datasets:train:{one}" for one in ("type=Dimmed", "dataroot_lq=~", "dimming=0.5", "num_worker_per_gpu=1")),
         "train:pixel_opt={type: Seven}",
         "val:metrics:rows={type: calculate_rows, factor: 2, better: lower}",
     )
-    assert "l_pix: 7.0000e+00" in log and "# rows: 64.0000" in log
+    assert "l_pix: 7.0000e+00" in log_of(tmp_path) and "# rows: 64.0000" in log_of(tmp_path)
     assert sorted(path.name for path in (tmp_path / "code").iterdir()) == ["my_arch.py", "random.py"]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 
+from mtsnet_arch.layers.limits import LIMITS
 from mtsnet_arch.plugin.options.registries import is_ours, is_the_users, named
 from mtsnet_arch.plugin.options.schema import MAX_BATCH_PIXELS, Dataset, Options
 
@@ -27,6 +28,9 @@ def faults_of(options: Options, is_train: bool) -> Iterator[str]:
     network = options.network_g.model_dump()
     if network["type"] in ("MTSNet", "SwinIR") and network.get("upscale", 1) != options.scale:
         yield f"network_g:upscale is {network.get('upscale', 1)}, but scale is {options.scale}"
+    depths = network.get("depths") if not is_ours(named(ARCH_REGISTRY, network["type"])) else None  # ours check theirs
+    if isinstance(depths, list) and sum(one for one in depths if isinstance(one, int)) > LIMITS["depths"]:
+        yield f"network_g:depths adds up to more than the limit of {LIMITS['depths']:,} layers"
     for name, count in Counter(dataset.name for dataset in options.scored_sets.values()).items():
         if count > 1 or Path(name).is_absolute() or ".." in Path(name).parts:
             yield f"datasets: the name {name!r} must give one set a folder of its own, for its scores and pictures"

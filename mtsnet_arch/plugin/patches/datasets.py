@@ -34,7 +34,7 @@ class SharedLmdb:
 
 
 def build_dataset(opt: Checked[Dataset]) -> Any:
-    """Not BasicSR's function of this name, whose first message would start its logger without a file."""
+    """In place of BasicSR's function of this name. It refuses now what would fail at some later step."""
     kind, settings = named(DATASET_REGISTRY, opt["type"]), opt.settings
     if is_ours(kind):
         return kind(opt)

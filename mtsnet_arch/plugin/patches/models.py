@@ -11,12 +11,14 @@ from basicsr.utils.registry import MODEL_REGISTRY
 from mtsnet_arch.plugin.options.loading import Checked
 from mtsnet_arch.plugin.options.registries import named
 from mtsnet_arch.plugin.options.schema import Options
-from mtsnet_arch.plugin.patches.validation import Validation
+from mtsnet_arch.plugin.patches.best import BestKeeping
 from mtsnet_arch.plugin.run.hardware import peak_memory_gib
 from mtsnet_arch.plugin.run.seeding import STEP, reseed
 from mtsnet_arch.plugin.run.stages import stages_after
 
-Mends = Validation  # They go just above BaseModel, so that whatever a model's own class overrides still wins.
+# Steps, Checkpoints, Validation and BestKeeping build on one another. They go just above BaseModel, so that whatever
+# a model's own class overrides still wins.
+Mends = BestKeeping
 
 
 class Supervision:

@@ -22,11 +22,8 @@ from mtsnet_arch.plugin.run.stream import Batches
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """BasicSR's first message would also start its logger without a file, for good."""
-    with (
-        patch.object(logging.getLogger("basicsr"), "disabled", True),
-        patch.dict(stock_logger.initialized_logger, basicsr=True),
-    ):
+    """For a trial, whose messages the run itself will give again."""
+    with patch.object(logging.getLogger("basicsr"), "disabled", True):
         yield
 
 
@@ -57,7 +54,9 @@ class StagedLogger(MessageLogger):
 
 
 def _open_log(**settings: Any) -> logging.Logger:
-    """BasicSR writes its log in the locale's encoding, which on a cluster's nodes may be ASCII."""
+    """BasicSR opens no file if a user's module has asked for the logger, and writes in the locale's encoding."""
+    stock_logger.initialized_logger.pop("basicsr", None)
+    logging.getLogger("basicsr").handlers = []
     logger = get_root_logger(**settings)
     for handler in logger.handlers:
         if isinstance(handler, logging.FileHandler) and isinstance(handler.stream, io.TextIOWrapper):
