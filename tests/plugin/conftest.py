@@ -3,8 +3,8 @@ from functools import partial
 from textwrap import dedent
 
 import pytest
-from basicsr.utils import registry
 
+from mtsnet_arch.plugin import basicsr
 from tests.helpers import write_options
 
 STAGES = "datasets:train:iters=[4,1]", "datasets:train:gt_sizes=[8,12]", "datasets:train:mini_batch_sizes=[2,1]"
@@ -51,13 +51,8 @@ def score(mtsnet, options, identity):
 @pytest.fixture
 def own_file(tmp_path, monkeypatch):
     """Writes a file of the user's. What it registers and imports is forgotten after the test."""
-    for one in (
-        registry.ARCH_REGISTRY,
-        registry.DATASET_REGISTRY,
-        registry.LOSS_REGISTRY,
-        registry.METRIC_REGISTRY,
-        registry.MODEL_REGISTRY,
-    ):
+    for kind in ("ARCH", "DATASET", "LOSS", "METRIC", "MODEL"):
+        one = getattr(basicsr.utils.registry, f"{kind}_REGISTRY")
         monkeypatch.setattr(one, "_obj_map", dict(iter(one)))
     monkeypatch.setattr(sys, "path", list(sys.path))
 
