@@ -59,7 +59,7 @@ class GatedFeedForward(FusedLayer):
             expand * self.norm_weight,
             (expand * self.norm_bias).sum(1),
             self.depthwise.weight.squeeze(1),
-            self.project.weight.flatten(1) * self.scale[:, None],
+            self.project.weight.flatten(1) * self.scale.unsqueeze(1),
             backend=self.backend,
         )
 

@@ -58,7 +58,7 @@ class MHG(FusedLayer):
         ops.check_image(x, self.channels)
         depthwise: Tensor = self.depthwise
         if scale is not None:  # scaling one side of each product scales the result
-            depthwise = depthwise * torch.stack([scale, torch.ones_like(scale)])[:, :, None]
+            depthwise = depthwise * torch.cat([scale, torch.ones_like(scale)]).view(2, -1, 1)
         weights = self.expand.flatten(0, 2), self.bias.flatten(), depthwise.reshape(-1, 3, 3)
         return ops.multi_head_gate(x, residual, *weights, backend=self.backend)
 

@@ -91,7 +91,9 @@ class MTS(FusedLayer):
 
     def scales(self) -> list[Scale]:
         """Each scale's factors along height, width and channels, as [T, size in, size out]."""
-        return list(zip(self.along_height, self.along_width, self.along_channels, strict=True))
+        down, across, channels = self.along_height, self.along_width, self.along_channels
+        names = map(str, range(len(self.window_sizes)))  # iterating over a ParameterList takes four times as long
+        return [(getattr(down, name), getattr(across, name), getattr(channels, name)) for name in names]
 
     def forward(self, x: Tensor) -> Tensor:
         ops.check_image(x, self.in_channels)

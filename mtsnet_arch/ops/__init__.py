@@ -17,16 +17,18 @@ def tensor_sum(
     if norm_weight is not None or norm_bias is not None:
         _check_shape("norm_weight", norm_weight, channels)
         _check_shape("norm_bias", norm_bias, channels)
-    for first in range(0, len(factors), 3):
-        terms = factors[first].shape[0]
-        _check_shape("a channel factor", factors[first + 2], terms, channels, out_channels)
+    shapes, size = [factor.shape for factor in factors], x.shape[2:]
+    for first in range(0, len(shapes), 3):
+        terms = shapes[first][0]
+        if shapes[first + 2] != (terms, channels, out_channels):
+            _check_shape("a channel factor", factors[first + 2], terms, channels, out_channels)
         for axis in (0, 1):
-            factor, size = factors[first + axis], x.shape[2 + axis]
-            window, out_window = factor.shape[-2:]
-            _check_shape("a spatial factor", factor, terms, window, out_window)
-            if size % window:
-                raise InputError(f"a side of {size} is not a whole number of windows of {window}")
-            if out_window * factors[axis].shape[1] != window * factors[axis].shape[2]:
+            shape = shapes[first + axis]
+            if len(shape) != 3 or shape[0] != terms:
+                _check_shape("a spatial factor", factors[first + axis], terms, shape[-2], shape[-1])
+            if size[axis] % shape[1]:
+                raise InputError(f"a side of {size[axis]} is not a whole number of windows of {shape[1]}")
+            if shape[2] * shapes[axis][1] != shape[1] * shapes[axis][2]:
                 raise InputError("every scale must resize its window by the same factor")
     return run(backend, TENSOR_SUM, x, norm_weight, norm_bias, *factors)
 

@@ -1,6 +1,8 @@
 """Choosing between the PyTorch definition and a family of fused kernels. torch.compile traces all of this."""
 
+import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -25,26 +27,26 @@ def choose_backend(requested: str, operation: Operation, tensors: Arguments) -> 
     """What will run `operation` on these arguments, and why. A back end named but unable to run raises."""
     if requested not in BACKENDS:
         require_choice("backend", requested, BACKENDS)
-    present = [tensor for tensor in tensors if tensor is not None]
     if requested == "torch":
         return Choice("torch", "asked for by name")
     if is_being_transformed():
         return Choice("torch", "export, tracing and torch.func need the definition")
+    present = [tensor for tensor in tensors if tensor is not None]
     if present[0].numel() == 0:
         return Choice("torch", "the input is empty")
-    device = present[0].device
+    device_type = present[0].device.type
     if requested == "triton":
         return _named_triton(operation, tensors, present)
-    if requested == "auto" and device.type == verdicts.CARD_TYPE:
-        return _proven_triton(operation, tensors)
+    if requested == "auto" and device_type == verdicts.CARD_TYPE:
+        return _proven_triton(operation, tensors, present)
     obstacle = _obstacle("cpu", present) or operation.kernels["numba"](tensors)
     if obstacle is None:
         return Choice("numba", "fused kernels cover float32 and 16-bit tensors on the CPU")
     if requested != "auto":
         raise InputError(f"backend {requested!r} cannot run {operation.name}: {obstacle}")
-    if device.type == "cpu":
+    if device_type == "cpu":
         return Choice("torch", obstacle)
-    return Choice("torch", f"there are no fused kernels for {device.type}", recomputes=True)
+    return Choice("torch", f"there are no fused kernels for {device_type}", recomputes=True)
 
 
 def _named_triton(operation: Operation, tensors: Arguments, present: Sequence[Tensor]) -> Choice:
@@ -57,11 +59,26 @@ def _named_triton(operation: Operation, tensors: Arguments, present: Sequence[Te
     return Choice("triton", "asked for by name") if gap is None else Choice("torch", gap, recomputes=True)
 
 
-def _proven_triton(operation: Operation, tensors: Any) -> Choice:
-    if (gap := beyond_triton(operation, tensors)) is not None:
-        return Choice("torch", gap, recomputes=True)
-    is_used, reason = verdicts.look_up(operation, precision_of(tensors[0]), tensors)
-    return Choice("triton", reason) if is_used else Choice("torch", reason, recomputes=True)
+def _proven_triton(operation: Operation, tensors: Any, present: Sequence[Tensor]) -> Choice:
+    """A verdict vouches for the dtypes and the weights' shapes, so the usual call is spared their checks."""
+    x, reason = present[0], verdicts.UNCHECKED
+    if "triton" in operation.kernels:
+        device, out_shape = x.device, operation.output_shape(tensors)
+        is_used, reason = verdicts.look_up(operation, precision_of(x), tensors, out_shape)
+        if is_used and not coverage.too_large(x.shape, out_shape) and all(one.device == device for one in present):
+            return Choice("triton", reason)
+    gap = beyond_triton(operation, tensors)
+    if gap is None and reason == verdicts.UNCHECKED and not torch.compiler.is_compiling():
+        _mention_the_check()
+    return Choice("torch", gap or reason, recomputes=True)
+
+
+@cache
+def _mention_the_check() -> None:
+    logging.getLogger("mtsnet_arch").info(
+        "Some layers run in plain PyTorch, because their kernels are unchecked on this card. "
+        "To check them, once, run mtsnet info --check with the same --weights and --precision."
+    )
 
 
 def beyond_triton(operation: Operation, tensors: Arguments) -> str | None:
@@ -92,7 +109,7 @@ def _obstacle(device_type: str, tensors: Sequence[Tensor]) -> str | None:
 
 def precision_of(x: Tensor) -> torch.dtype:
     """The dtype that products of `x` may be rounded to."""
-    device = x.device.type
+    device = "cuda" if x.is_cuda else "cpu" if x.is_cpu else x.device.type  # the last is the slowest
     return torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else x.dtype
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from mtsnet_arch.ops.operations import OPERATIONS, Arguments, Operation
 
@@ -16,7 +17,19 @@ _library.define(
 
 
 def run_kernels(backend: str, operation: Operation, precision: torch.dtype, tensors: Arguments) -> Tensor:
-    return Fused.apply(backend, operation.name, precision, *tensors)
+    if torch.is_grad_enabled():
+        return Fused.apply(backend, operation.name, precision, *tensors)
+    return _call_forward(backend, operation.name, precision, tensors)
+
+
+def _is_watched(x: Any) -> bool:
+    """Whether a compiler, fake tensors or the like must see an operator. Otherwise its dispatch is time lost."""
+    return torch.compiler.is_compiling() or type(x) is not Tensor or is_in_torch_dispatch_mode()
+
+
+def _call_forward(backend: str, name: str, precision: torch.dtype, tensors: Arguments) -> Tensor:
+    forward = torch.ops.mtsnet.forward if _is_watched(tensors[0]) else _forward
+    return forward(backend, name, precision, list(tensors))
 
 
 def output_dtype(operation: Operation, precision: torch.dtype, tensors: Arguments) -> torch.dtype:
@@ -31,21 +44,29 @@ def _kernels_dtype(backend: str, operation: Operation, precision: torch.dtype, t
     return output_dtype(operation, precision, tensors)
 
 
-def _forward(backend: str, name: str, precision: torch.dtype, tensors: Arguments) -> Tensor:
+def _forward(backend: str, name: str, precision: torch.dtype, tensors: Any) -> Tensor:
     operation = OPERATIONS[name]
-    output = operation.load_kernels(backend).forward(precision, *tensors)
-    return output.to(_kernels_dtype(backend, operation, precision, tensors))
+    with torch.cuda.device_of(tensors[0]):
+        output = operation.load_kernels(backend).forward(precision, *tensors)
+    dtype = _kernels_dtype(backend, operation, precision, tensors)
+    return output if output.dtype == dtype else output.to(dtype)
+
+
+def _grads(backend: str, name: str, precision: torch.dtype, grad: Tensor, tensors: Arguments) -> list[Any]:
+    """Autograd casts them, and makes a parameter's contiguous."""
+    with torch.cuda.device_of(grad):
+        grads = OPERATIONS[name].load_kernels(backend).backward(precision, grad, *tensors)
+    # Autograd adds to a gradient in place, but would copy a view of it.
+    return [
+        None if tensor is None else one if one.shape == tensor.shape else one.reshape(tensor.shape)
+        for one, tensor in zip(grads, tensors, strict=True)
+    ]
 
 
 def _backward(backend: str, name: str, precision: torch.dtype, grad: Tensor, tensors: Arguments) -> list[Tensor]:
-    grads = OPERATIONS[name].load_kernels(backend).backward(precision, grad, *tensors)
-    return [_like(one, tensor) for one, tensor in zip(grads, tensors, strict=True) if tensor is not None]
-
-
-def _like(grad: Tensor, tensor: Tensor) -> Tensor:
-    if grad.dtype == tensor.dtype and grad.shape == tensor.shape and grad.is_contiguous():
-        return grad  # autograd adds to this in place, but would copy a view of it
-    return grad.to(tensor.dtype).reshape(tensor.shape).contiguous()
+    """An operator's results must be as its fake ones, and may not share memory, as a kernel's small ones do."""
+    pairs = zip(_grads(backend, name, precision, grad, tensors), tensors, strict=True)
+    return [one.to(tensor.dtype, copy=one.ndim < 4).contiguous() for one, tensor in pairs if tensor is not None]
 
 
 def _fake_forward(backend: str, name: str, precision: torch.dtype, tensors: Any) -> Tensor:
@@ -71,7 +92,7 @@ class Fused(torch.autograd.Function):
     def forward(ctx: Any, backend: str, name: str, precision: torch.dtype, *tensors: Tensor | None) -> Tensor:
         ctx.call = (backend, name, precision)
         ctx.save_for_backward(*tensors)
-        return torch.ops.mtsnet.forward(backend, name, precision, list(tensors))
+        return _call_forward(backend, name, precision, tensors)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -80,8 +101,11 @@ class Fused(torch.autograd.Function):
         if torch.is_grad_enabled():
             return (None, None, None, *_differentiable_grads(operation, grad, tensors))
         given = operation.without_residual(tensors)
-        computed = iter(torch.ops.mtsnet.backward(backend, name, precision, grad, given))
-        grads = [None if tensor is None else next(computed) for tensor in given]
+        if _is_watched(grad) or not grad.data_ptr():  # the dispatcher gives memory to zeros that have none
+            computed = iter(torch.ops.mtsnet.backward(backend, name, precision, grad, given))
+            grads = [None if tensor is None else next(computed) for tensor in given]
+        else:
+            grads = _grads(backend, name, precision, grad, given)
         if operation.residual and tensors[operation.residual] is not None:
             grads[operation.residual] = grad
         return (None, None, None, *grads)

@@ -5,9 +5,7 @@ So a trial on such sides vouches for all such images, and any other trial only f
 """
 
 import hashlib
-import logging
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
@@ -65,46 +63,40 @@ def describe_machine(device: torch.device) -> Machine:
 
 
 def describe_call(operation: Operation, precision: torch.dtype, tensors: Any, training: bool) -> Call:
-    batch, _, height, width = tensors[0].shape
-    sides = None if _is_aligned(operation, tensors) else (height, width)
-    return Call(_layer(operation.name, precision, *_layout(tensors)), (batch, height, width), sides, training)
+    batch, channels, height, width = shape = tensors[0].shape
+    is_tf32 = _is_tf32(operation.name, precision)
+    layer = _layer(operation.name, precision, is_tf32, channels, _layout(tensors))
+    sides = None if _is_aligned(shape, operation.output_shape(tensors)) else (height, width)
+    return Call(layer, (batch, height, width), sides, training)
 
 
-def _layout(tensors: Any) -> tuple[int, Any]:
-    """`operator.index` makes torch.compile fix a size that it would leave open."""
-    arguments = [
-        None if one is None else (one.dtype, () if one.ndim == 4 else tuple(map(operator.index, one.shape)))
-        for one in tensors
-    ]
-    return operator.index(tensors[0].shape[1]), tuple(arguments)
+def _layout(tensors: Any) -> tuple[Any, ...]:
+    return tuple([None if one is None else (one.dtype, () if one.ndim == 4 else one.shape) for one in tensors])
 
 
-def _layer(name: str, precision: torch.dtype, channels: int, arguments: Any) -> Layer:
-    is_tf32 = precision == torch.float32 and coverage.allows_tf32(OPERATIONS[name].is_convolution)
-    named = tuple(one and (_name(one[0]), one[1]) for one in arguments)
-    return Layer(name, "tf32" if is_tf32 else _name(precision), channels, named)
+def _is_tf32(name: str, precision: torch.dtype) -> bool:
+    return precision == torch.float32 and coverage.allows_tf32(OPERATIONS[name].is_convolution)
 
 
-@cache
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+def _layer(name: str, precision: torch.dtype, is_tf32: bool, channels: int, layout: Any) -> Layer:
+    arguments = tuple(one and (str(one[0]).removeprefix("torch."), tuple(one[1])) for one in layout)
+    return Layer(name, "tf32" if is_tf32 else str(precision).removeprefix("torch."), channels, arguments)
 
 
-def _is_aligned(operation: Operation, tensors: Any) -> bool:
-    return all(side % ALIGNMENT == 0 for side in (*tensors[0].shape[2:], *operation.output_shape(tensors)[2:]))
+def _is_aligned(shape: Shape, out_shape: Shape) -> bool:
+    return not (shape[2] % ALIGNMENT or shape[3] % ALIGNMENT or out_shape[2] % ALIGNMENT or out_shape[3] % ALIGNMENT)
 
 
-def look_up(operation: Operation, precision: torch.dtype, tensors: Any) -> tuple[bool, str]:
+def look_up(operation: Operation, precision: torch.dtype, tensors: Any, out_shape: Shape) -> tuple[bool, str]:
     """Whether the kernels are proven for this call, and why."""
+    batch, channels, height, width = shape = tensors[0].shape
+    layout, find = _layout(tensors), rules_on
     if torch.compiler.is_compiling():
-        from mtsnet_arch.ops.traced import constant_rules as find
-    else:
-        find = rules_on
-    rules = find(tensors[0].device, torch.is_grad_enabled(), operation.name, precision, *_layout(tensors))
-    if not rules:
-        return False, UNCHECKED
-    batch, _, height, width = tensors[0].shape
-    return follow(rules, (batch, height, width), _is_aligned(operation, tensors))
+        from mtsnet_arch.ops import traced
+
+        (channels, layout), find = traced.fixed(channels, layout), traced.constant_rules
+    rules = find(tensors[0].device, torch.is_grad_enabled(), operation.name, precision, channels, layout)
+    return follow(rules, (batch, height, width), _is_aligned(shape, out_shape)) if rules else (False, UNCHECKED)
 
 
 def follow(rules: Sequence[Rule], size: tuple[int, int, int], is_aligned: bool) -> tuple[bool, str]:
@@ -116,24 +108,17 @@ def follow(rules: Sequence[Rule], size: tuple[int, int, int], is_aligned: bool) 
     return False, UNCHECKED
 
 
-def rules_on(device: torch.device, training: bool, *layer: Any) -> tuple[Rule, ...]:
-    return _cached_rules(device, training, _layer(*layer))
+def rules_on(
+    device: torch.device, training: bool, name: str, precision: torch.dtype, channels: int, layout: Any
+) -> tuple[Rule, ...]:
+    return _cached_rules(device, training, name, precision, _is_tf32(name, precision), channels, layout)
 
 
 @cache
-def _cached_rules(device: torch.device, training: bool, layer: Layer) -> tuple[Rule, ...]:
-    trials = known_trials(describe_machine(device), layer)
-    if not trials:
-        _mention_the_check()
-    return make_rules(trials, training)
-
-
-@cache
-def _mention_the_check() -> None:
-    logging.getLogger("mtsnet_arch").info(
-        "This network runs in plain PyTorch. To check the fused kernels on this card, once, "
-        "run mtsnet info --check with the same --weights and --precision."
-    )
+def _cached_rules(device: torch.device, training: bool, *layer: Any) -> tuple[Rule, ...]:
+    if coverage.missing_support(device):
+        return ()
+    return make_rules(known_trials(describe_machine(device), _layer(*layer)), training)
 
 
 def make_rules(trials: Sequence[Trial], training: bool) -> tuple[Rule, ...]:

@@ -1,12 +1,14 @@
 """The Triton kernels inside a network: on a GPU if there is one, and otherwise under the interpreter."""
 
 import copy
+import itertools
 import os
 import subprocess
 import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -169,14 +171,55 @@ def test_float32_products_obey_the_tf32_settings(request, monkeypatch, convoluti
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", convolutions)
     request.addfinalizer(partial(setattr, torch.backends.cuda.matmul, "allow_tf32", False))
     torch.backends.cuda.matmul.allow_tf32 = products
-    monkeypatch.setattr(
-        "mtsnet_arch.kernels.cuda.launch.launch",
-        lambda kernel, *_, MODE=None, **settings: modes.update({kernel.__name__: MODE == "tf32"}),
-    )
+
+    def note(launch, *tensors):
+        arguments = dict(zip(launch.kernel.arg_names, (*tensors, *launch.rest), strict=True))
+        modes[launch.kernel.__name__] = arguments.get("MODE") == "tf32"
+
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.Launch.__call__", note)
     x, factor = torch.rand(1, 2, 2, 2, device=DEVICE), torch.rand(1, 2, 2, device=DEVICE)
     ops.tensor_sum(x, None, None, factor, factor, factor, backend="triton")
     ops.multi_head_gate(x, None, x.view(4, 2), x.flatten()[:4], x.new_ones(4, 3, 3), backend="triton")
     assert (modes["gate_forward"], modes["spatial_products"]) == (convolutions, products)
+
+
+def test_a_repeated_launch_is_the_one_that_triton_would_make(monkeypatch):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from mtsnet_arch.kernels.cuda.launch import Launch
+
+    made = []
+
+    def compile_nothing(source, **_):
+        facts = (source.signature, source.attrs)
+        return SimpleNamespace(
+            run=lambda *arguments: made.append((facts, arguments[:6], arguments[9:])),
+            launch_metadata=lambda *_: None,
+            function="function",
+            packed_metadata="metadata",
+        )
+
+    def kernel(first, pair, size, BLOCK: triton.language.constexpr):
+        pass
+
+    streams = itertools.repeat(1)
+    card = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: next(streams),
+    )
+    monkeypatch.setattr(type(triton.runtime.driver), "active", card)
+    monkeypatch.setattr(triton.compiler, "compile", compile_nothing)
+    kernel = triton.JITFunction(kernel)
+    launch, x = Launch(kernel, (5,), 7, BLOCK=16, num_warps=2), torch.zeros(9)
+    cases = [(x, (x, x)), (x[1:], (x, x)), (x.half(), (x, x)), (x, (x, x[1:])), (x, (x.half(), x)), (x, None)]
+    for stream, tensors in enumerate(cases * 2):
+        streams = itertools.repeat(stream)
+        launch(*tensors)
+        kernel[5,](*tensors, 7, BLOCK=16, num_warps=2, enable_fp_fusion=True)
+        assert made[-2] == made[-1] and made[-1][1] == (5, 1, 1, stream, "function", "metadata")
+    assert len(launch.compiled) == len(cases)
 
 
 if __name__ == "__main__":

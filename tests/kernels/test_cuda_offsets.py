@@ -29,11 +29,11 @@ WEIGHTS = {
 def sparse(tmp_path):
     numbers = itertools.count()
 
-    def zeros(shape, dtype=torch.float16, device=None):
+    def zeros(size, dtype=torch.float16, device=None):
         path = tmp_path / str(next(numbers))
-        tensor = torch.from_file(str(path), shared=True, size=math.prod(shape), dtype=dtype)
+        tensor = torch.from_file(str(path), shared=True, size=math.prod(size), dtype=dtype)
         path.unlink()
-        return tensor.view(shape)
+        return tensor.view(size)
 
     return zeros
 
@@ -93,11 +93,12 @@ def test_the_tensor_sums_norm_at_the_end_of_a_huge_tensor(monkeypatch, sparse, l
 
 @pytest.mark.parametrize("axis", range(4))
 def test_weight_gradients_across_huge_strides(sparse, axis):
-    from mtsnet_arch.kernels.cuda.pixel_sums import sum_outer_products
+    from mtsnet_arch.kernels.cuda.pixel_sums import Operand, OuterProducts
 
     strides = [27, 9, 3, 1]
     strides[axis] = 2**30 + 81  # it fits in 32 bits, and its double does not
     left, right = (sparse((2**31 + 256,)).as_strided((3, 3, 3, 3), strides) for _ in range(2))
     left.copy_(torch.randn(left.shape)), right.copy_(torch.randn(right.shape))
     wanted = torch.einsum("bgpm,bgpn->gmn", left.double(), right.double())
-    assert_close(sum_outer_products(left, right, 3, "ieee"), wanted)
+    operand = Operand(3, tuple(strides))
+    assert_close(OuterProducts(left.dtype, "ieee", (3, 3, 1, 3), operand, operand)(left, right), wanted)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,9 +49,9 @@ class PoisonedTorch:
     def __init__(self):
         self.blocks = []
 
-    def empty(self, shape, dtype, device):
-        self.blocks.append(torch.full((math.prod(shape) + 2 * GUARD,), math.nan, dtype=dtype, device=device))
-        return self.blocks[-1][GUARD:-GUARD].view(shape)
+    def empty(self, size, dtype, device):
+        self.blocks.append(torch.full((math.prod(size) + 2 * GUARD,), math.nan, dtype=dtype, device=device))
+        return self.blocks[-1][GUARD:-GUARD].view(size)
 
     def __getattr__(self, name):
         return getattr(torch, name)
@@ -312,30 +313,45 @@ def test_any_strides(backend):
         check(backend, operation, shapes, 0, strided=True)
 
 
+def test_a_gradient_of_zeros_that_has_no_memory():
+    tensors = [torch.rand(shape, requires_grad=True) for shape in feed_forward_shapes((1, 3, 4, 4), 2)]
+    ops.gated_feed_forward(*tensors).sgn().sum().backward()
+    assert not any(tensor.grad.any() for tensor in tensors)
+
+
+@pytest.fixture
+def set_limit(monkeypatch):
+    from mtsnet_arch.kernels.cuda import launch
+
+    launch.plan.cache_clear()
+    yield partial(monkeypatch.setattr, launch)
+    launch.plan.cache_clear()
+
+
 @NEEDS_TRITON
-def test_triton_sums_gradients_over_runs_of_images(monkeypatch):
-    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.WORKSPACE_BYTES", 1)
+def test_triton_sums_gradients_over_runs_of_images(set_limit):
+    set_limit("WORKSPACE_BYTES", 1)
     for operation, shapes in layer_shapes((3, 4, 5, 6), 1, 2, windows=(4,), terms=2).items():
         check("triton", operation, shapes, 0)
 
 
 @NEEDS_TRITON
 @pytest.mark.parametrize("channels", [(1, 3), (3, 1), (2, 2)])  # the narrower side takes the spatial products
-def test_triton_cuts_a_large_image_between_windows(monkeypatch, channels):
-    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.WORKSPACE_BYTES", 1)
+def test_triton_cuts_a_large_image_between_windows(set_limit, channels):
+    set_limit("WORKSPACE_BYTES", 1)
     factors = [(1, 2, 3), (1, 4, 2), (1, *channels), (2, 4, 6), (2, 2, 1), (2, *channels)]
     check("triton", "tensor_sum", [(2, channels[0], 8, 4), None, None, *factors], 0)
 
 
 @NEEDS_TRITON
-def test_triton_joins_strips_of_rows_and_columns(monkeypatch):
-    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.FEWEST_STEPS", 2)
+def test_triton_joins_strips_of_rows_and_columns(set_limit):
+    set_limit("FEWEST_STEPS", 2)
     check("triton", "multi_head_gate", gate_shapes((1, 3, 3, 35), 3, 3), 0)
     check("triton", "gated_feed_forward", feed_forward_shapes((1, 3, 5, 35), 4), 0, torch.float16, spread=0.5)
 
 
 @NEEDS_TRITON
-def test_triton_sums_gradients_over_programs(monkeypatch):
-    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.FEWEST_STEPS", 2)
+def test_triton_sums_gradients_over_programs(set_limit):
+    set_limit("FEWEST_STEPS", 2)
     for operation, shapes in layer_shapes((3, 3, 5, 6), 1, 2, windows=(4,), terms=2).items():
         check("triton", operation, shapes, 0)

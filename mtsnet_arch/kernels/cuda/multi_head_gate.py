@@ -3,21 +3,20 @@
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cuda.gating import Gating
+from mtsnet_arch.kernels.cuda import gating
 
 
 def forward(
     precision: torch.dtype, x: Tensor, residual: Tensor | None, expand: Tensor, bias: Tensor, depthwise: Tensor
 ) -> Tensor:
-    gating = Gating(precision, x, _whole_heads(expand, x.shape[1]), bias, depthwise, None)
-    return gating.forward(None if residual is None else residual.contiguous())
+    return gating.forward(precision, x, residual, (_whole_heads(expand, x.shape[1]), bias, depthwise), None)
 
 
 def backward(
     precision: torch.dtype, grad: Tensor, x: Tensor, residual: None, expand: Tensor, bias: Tensor, depthwise: Tensor
 ) -> list[Tensor | None]:
-    gating = Gating(precision, x, _whole_heads(expand, x.shape[1]), bias, depthwise, None)
-    grad_x, grad_expand, *grad_others = gating.backward(grad)
+    weights = _whole_heads(expand, x.shape[1]), bias, depthwise
+    grad_x, grad_expand, *grad_others = gating.backward(precision, grad, x, weights, None)
     if grad_expand.shape != expand.shape:
         groups = x.shape[1] // expand.shape[1]
         blocks = grad_expand.view(groups, -1, groups, expand.shape[1])

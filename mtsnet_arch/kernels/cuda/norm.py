@@ -6,50 +6,57 @@ import triton.language as tl
 from torch import Tensor
 
 from mtsnet_arch.kernels import NORM_EPSILON
-from mtsnet_arch.kernels.cuda.launch import allocate, block_size, ceil_div, launch
+from mtsnet_arch.kernels.cuda.launch import Launch, allocate, block_size, ceil_div
 from mtsnet_arch.kernels.cuda.tiles import locate, planar, store
 
 EPSILON = tl.constexpr(NORM_EPSILON)
 TILE_ELEMENTS = 4096
 
 
-def stage(x: Tensor, out: Tensor, normalise: bool, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
-    """Copy a contiguous [B, C, pixels] into a [B, pixels, C or more] of any strides and dtype.
+def staging(batch: int, channels: int, pixels: int, normalise: bool, spread_to: int | None = None) -> Launch:
+    """Copies a contiguous [B, C, pixels] to any dtype. It takes the input, a weight and bias or None, and the output.
 
-    The first spare channel is set to one, so that a product can add a bias, and the others to zero.
+    Given `spread_to`, the output is [B, pixels, spread_to]. Its first spare channel is one, so that a product can add a
+    bias, and the others are zero.
     """
-    batch, channels, pixels = x.shape
-    block_channels = block_size(out.shape[2])
+    block_channels = block_size(spread_to or channels)
     block_pixels = max(16, TILE_ELEMENTS // block_channels)
-    launch(
+    strides = (pixels * spread_to, spread_to, 1) if spread_to else (channels * pixels, 1, pixels)
+    return Launch(
         _stage,
         (batch * ceil_div(pixels, block_pixels),),
-        *(x, weight, bias, out, pixels, *out.stride()),
+        *(pixels, *strides),
         CHANNELS=channels,
-        OUT_CHANNELS=out.shape[2],
+        OUT_CHANNELS=spread_to or channels,
         NORMALISE=normalise,
         BLOCK_PIXELS=block_pixels,
         BLOCK_CHANNELS=block_channels,
     )
 
 
-def norm_backward(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Gradients of a norm's input, weight and bias. `grad` and `x` are contiguous [B, C, H, W]."""
-    batch, channels, height, width = x.shape
-    block_channels = block_size(channels)
-    block_pixels = TILE_ELEMENTS // block_channels
-    tiles = batch * ceil_div(height * width, block_pixels)
-    grad_x, partial = allocate(x, x.dtype, *x.shape), allocate(x, torch.float32, tiles, 2, channels)
-    launch(
-        _norm_backward,
-        (tiles,),
-        *(grad, x, weight, grad_x, partial, height * width),
-        CHANNELS=channels,
-        BLOCK_PIXELS=block_pixels,
-        BLOCK_CHANNELS=block_channels,
-    )
-    # Two sums, because an operator's results may not share memory.
-    return grad_x, partial[:, 0].sum(0), partial[:, 1].sum(0)
+class Norm:
+    """The layer norm of a contiguous [B, C, H, W], with a weight and a bias."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        batch, channels, height, width = self.shape = tuple(shape)
+        self.stage = staging(batch, channels, height * width, normalise=True)
+        block_channels = block_size(channels)
+        block_pixels = TILE_ELEMENTS // block_channels
+        tiles = batch * ceil_div(height * width, block_pixels)
+        self.partial_shape = tiles, 2, channels
+        blocks = {"BLOCK_PIXELS": block_pixels, "BLOCK_CHANNELS": block_channels}
+        self.differentiate = Launch(_norm_backward, (tiles,), height * width, CHANNELS=channels, **blocks)
+
+    def forward(self, precision: torch.dtype, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        staged = allocate(x, precision, self.shape)
+        self.stage(x, weight.contiguous(), bias.contiguous(), staged)
+        return staged
+
+    def backward(self, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+        """Gradients of the input, the weight and the bias."""
+        grad_x, partial = allocate(x, x.dtype, self.shape), allocate(x, torch.float32, self.partial_shape)
+        self.differentiate(grad, x, weight.contiguous(), grad_x, partial)
+        return grad_x, *partial.sum(0).unbind()
 
 
 @triton.jit

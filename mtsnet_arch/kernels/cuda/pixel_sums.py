@@ -1,37 +1,64 @@
 """The gradient of a matrix that was applied at every pixel: outer products, summed in a fixed order."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from mtsnet_arch.kernels.cuda import tuning
-from mtsnet_arch.kernels.cuda.launch import allocate, ceil_div, launch, share_steps
+from mtsnet_arch.kernels.cuda.launch import Launch, allocate, ceil_div, share_steps
 from mtsnet_arch.kernels.cuda.tiles import below, locate, neighbour, product
 
 
-def sum_outer_products(left: Tensor, right: Tensor, width: int, mode: str, taps: int = 1) -> Tensor:
-    """[B, groups, pixels, M] and [B, groups, pixels, N], of any strides, give float32 [groups, M, taps * N].
+class Operand(NamedTuple):
+    """How a tensor is read as [B, groups, pixels, channels]."""
 
-    Products have the precision of `left`. With nine taps, `right` is read around each pixel.
+    channels: int
+    strides: tuple[int, int, int, int]
+
+
+def channels_last(groups: int, pixels: int, channels: int) -> Operand:
+    return Operand(channels, (groups * pixels * channels, pixels * channels, channels, 1))
+
+
+def in_planes(pixels: int, channels: int) -> Operand:
+    return Operand(channels, (channels * pixels, channels * pixels, 1, pixels))
+
+
+class OuterProducts:
+    """Tensors of M and of N channels give float32 [groups, M, taps * N]. `size` is batch, groups, height and width.
+
+    Products have the precision of the left one. With nine taps, the right one is read around each pixel.
     """
-    batch, groups, pixels, rows = left.shape
-    columns = taps * right.shape[3]
-    programs, settings = tuning.outer_products(left.dtype, rows, columns)
-    blocks = ceil_div(rows, settings["BLOCK_ROWS"]) * ceil_div(columns, settings["BLOCK_COLUMNS"])
-    shares, steps = share_steps(batch * ceil_div(pixels, settings["BLOCK_PIXELS"]), blocks * groups, programs)
-    partial = allocate(left, torch.float32, shares, groups, rows, columns)
-    launch(
-        _sum_outer_products,
-        (blocks, groups, shares),  # programs that read the same pixels run together, and share the cache
-        *(left, right, partial, left.stride(), right.stride(), batch, pixels // width, width, steps),
-        ROWS=rows,
-        CHANNELS=right.shape[3],
-        TAPS=taps,
-        MODE=mode,
-        **settings,
-    )
-    return partial.sum(0)
+
+    def __init__(
+        self, precision: torch.dtype, mode: str, size: Sequence[int], left: Operand, right: Operand, taps: int = 1
+    ) -> None:
+        batch, groups, height, width = size
+        rows, columns = left.channels, taps * right.channels
+        programs, settings = tuning.outer_products(precision, rows, columns)
+        blocks = ceil_div(rows, settings["BLOCK_ROWS"]) * ceil_div(columns, settings["BLOCK_COLUMNS"])
+        tiles = batch * ceil_div(height * width, settings["BLOCK_PIXELS"])
+        shares, steps = share_steps(tiles, blocks * groups, programs)
+        self.partial_shape = shares, groups, rows, columns
+        self.launch = Launch(
+            _sum_outer_products,
+            (blocks, groups, shares),  # programs that read the same pixels run together, and share the cache
+            *(left.strides, right.strides, batch, height, width, steps),
+            ROWS=rows,
+            CHANNELS=right.channels,
+            TAPS=taps,
+            MODE=mode,
+            **settings,
+        )
+
+    def __call__(self, left: Tensor, right: Tensor) -> Tensor:
+        partial = allocate(left, torch.float32, self.partial_shape)
+        self.launch(left, right, partial)
+        return partial.sum(0)
 
 
 @triton.jit(do_not_specialize=["batch", "steps"])

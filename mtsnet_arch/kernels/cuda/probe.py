@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from mtsnet_arch.kernels.cuda.launch import launch
+from mtsnet_arch.kernels.cuda.launch import Launch
 
 
 @triton.jit
@@ -14,6 +14,6 @@ def _set_to_one(value: tl.tensor) -> None:
 
 def run_smallest_kernel(device: torch.device) -> None:
     value = torch.zeros(1, device=device)
-    launch(_set_to_one, (1,), value)
+    Launch(_set_to_one, (1,))(value)
     if value.item() != 1:
         raise RuntimeError("a kernel that stores one number stored nothing")
