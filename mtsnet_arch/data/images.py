@@ -1,28 +1,30 @@
 """Reading image files."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import imagecodecs
+import pillow_heif
 from PIL.ExifTags import Base
 
 from mtsnet_arch.data import exif
-from mtsnet_arch.data.formats import gif_bmp, heif, jpeg, netpbm, png, tiff, webp
+from mtsnet_arch.data.formats import heif, jpeg, netpbm, plain, png, tiff
 from mtsnet_arch.data.picture import Header, Metadata, Picture, Pixels
 from mtsnet_arch.errors import InputError
 
 # By a file's first bytes, since suffixes lie.
-READERS: dict[bytes, Callable[[BinaryIO], Header]] = {
-    re.escape(png.SIGNATURE): png.read_header,
-    rb"\xff\xd8\xff": jpeg.read_header,
-    rb"II[*+]\0|MM\0[*+]": tiff.read_header,
-    rb"RIFF....WEBP": webp.read_header,
-    rb"GIF8[79]a": gif_bmp.read_gif_header,
-    rb"BM": gif_bmp.read_bmp_header,
-    rb"P[1-6][\s#]": netpbm.read_header,
-    rb"....ftyp": heif.read_header,
+READERS: dict[Callable[[bytes], object], Callable[[BinaryIO], Header]] = {
+    imagecodecs.png_check: png.read_header,
+    imagecodecs.jpeg8_check: jpeg.read_header,
+    imagecodecs.tiff_check: tiff.read_header,
+    imagecodecs.webp_check: plain.read_webp_header,
+    imagecodecs.gif_check: plain.read_gif_header,
+    imagecodecs.bmp_check: plain.read_bmp_header,
+    imagecodecs.avif_check: heif.read_header,
+    pillow_heif.is_supported: heif.read_header,
+    netpbm.check: netpbm.read_header,
 }
 
 
@@ -48,9 +50,9 @@ def _opened(path: Path) -> Iterator[Header]:
         if path.suffix.lower() in RAW_SUFFIXES:  # many are TIFF files that begin with a preview
             raise InputError("it is a camera's raw file; develop it to TIFF or JPEG first")
         with path.open("rb") as file:
-            start = file.read(16)
+            start = file.read(256)
             file.seek(0)
-            reader = next((read for pattern, read in READERS.items() if re.match(pattern, start, re.DOTALL)), None)
+            reader = next((read for check, read in READERS.items() if start and check(start)), None)
             if reader is None:
                 formats = "PNG, JPEG, TIFF, WebP, AVIF, HEIC, BMP, GIF or Netpbm"
                 raise InputError(f"it is not {formats}" if start else "it is empty")

@@ -9,7 +9,7 @@ import numpy as np
 
 from mtsnet_arch.atomic import write_bytes
 from mtsnet_arch.data.exif import fit_to_pixels
-from mtsnet_arch.data.formats import gif_bmp, heif, jpeg, netpbm, png, tiff, webp
+from mtsnet_arch.data.formats import heif, jpeg, netpbm, plain, png, tiff
 from mtsnet_arch.data.picture import Picture
 from mtsnet_arch.errors import InputError
 
@@ -25,10 +25,10 @@ class Writer(NamedTuple):
 WRITERS = {
     "png": Writer(png.encode, {DEPTH, ALPHA, PROFILE, GREY_PROFILE}),
     "tiff": Writer(tiff.encode, {DEPTH, ALPHA, PROFILE, GREY_PROFILE}),
-    "webp": Writer(webp.encode, {ALPHA, PROFILE}, has_quality=True),
+    "webp": Writer(plain.encode_webp, {ALPHA, PROFILE}, has_quality=True),
     "avif": Writer(heif.encode_avif, {ALPHA, PROFILE}, has_quality=True),
     "jpg": Writer(jpeg.encode, {PROFILE, GREY_PROFILE}, has_quality=True),
-    "bmp": Writer(gif_bmp.encode_bmp, set()),
+    "bmp": Writer(plain.encode_bmp, set()),
     "ppm": Writer(netpbm.encode, {DEPTH}),
 }
 SPELLINGS = {"tif": "tiff", "jpeg": "jpg", "jpe": "jpg", "jfif": "jpg", "pgm": "ppm", "pnm": "ppm"}

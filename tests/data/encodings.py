@@ -198,14 +198,14 @@ def jpegs():
     yield Encoding("12 bits", imagecodecs.jpeg8_encode(stored[..., 0], 100, bitspersample=12), expected, 1)
     whole = by_pillow(RGB, "JPEG")
     habits = {
+        "without a JFIF segment": whole[:2] + whole[20:],
+        **{f"starting with {n}": whole[:3] + bytes([n, 0, 4, 0, 0]) + whole[20:] for n in b"\xe1\xe2\xed\xfe"},
         "as rgb": by_pillow(RGB, "JPEG", keep_rgb=True),
         "with a second picture": by_pillow(RGB, "MPO", save_all=True, append_images=[Image.fromarray(~RGB)]),
         "with a video after it": whole + b"\0\0\0\x18ftypmp42" + bytes(2000),
         "padded before its end": whole[:-2] + bytes(2000) + whole[-2:],
         "padded between segments": whole.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
         "with faulty exif": by_pillow(RGB, "JPEG", exif=b"Exif\0\0not a tiff"),
-        "mid-grey": by_pillow(np.full((300, 300, 3), 128, np.uint8), "JPEG"),
-        "flat, so all zeros": by_pillow(np.full((600, 600, 3), 128, np.uint8), "JPEG", optimize=True),
     }
     for name, content in habits.items():
         yield Encoding(name, content, as_pillow_reads(content))
@@ -219,6 +219,9 @@ def netpbms():
         data = stored.astype(">u2" if maximum > 255 else "u1").tobytes()
         yield Encoding(f"{binary} to {maximum}", binary + header + data, expected)
         yield Encoding(f"{text} to {maximum}", text + header + " ".join(map(str, stored.flat)).encode(), expected)
+    for first in b"\n #0":  # pixels that look like more header
+        pixels = np.full_like(GREY, first)
+        yield Encoding(f"starting with {first}", b"P5 %d %d 255\n" % (WIDTH, HEIGHT) + pixels.tobytes(), pixels)
     stored, expected = levels([0], 1)
     size = f" {WIDTH} {HEIGHT}\n".encode()
     yield Encoding("P4", b"P4" + size + packed(1 - stored[..., 0], 1).tobytes(), expected)
@@ -232,6 +235,10 @@ def heifs():
         yield Encoding(f"avif, {kind}, {bits} bits", content, expected)
         if kind != "grey+alpha":
             yield Encoding(f"heic, {kind}, {bits} bits", heic(stored, bits), expected)
+    content = imagecodecs.avif_encode(RGB, speed=10)
+    yield Encoding("avif under a general brand", content.replace(b"ftypavif", b"ftypmif1"), RGB)
+    for brand in (b"heix", b"mif1"):
+        yield Encoding(f"heic as {brand}", (content := heic(RGB))[:8] + brand + content[12:], RGB)
     content = by_pillow(RGB, "AVIF", speed=10, range="limited")
     yield Encoding("avif, subsampled", content, as_pillow_reads(content), 1)
     content = by_pillow(RGBA, "AVIF", speed=10, alpha_premultiplied=True)

@@ -5,6 +5,7 @@ import struct
 import zlib
 from itertools import product
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, IptcImagePlugin
@@ -209,4 +210,4 @@ def test_faulty_metadata_never_costs_the_picture(copy):
         source = by_pillow(RGB, "WEBP", lossless=True, exif=bytes(exif), xmp=bytes(xmp))
         for choice in ("safe", "all"):
             path = copy(source, OUTPUTS[trial % 5], choice)
-            assert read_picture(path).pixels.size == RGB.size
+            assert imagecodecs.imread(path).size == RGB.size

@@ -1,1 +1,1 @@
-"""File formats. imagecodecs decodes the pixels but returns nothing else, so these modules read the headers."""
+"""File formats. imagecodecs decodes the pixels; these modules say what they mean, and carry the metadata."""

@@ -1,4 +1,4 @@
-"""Writing through Pillow, whose encoders take metadata."""
+"""Metadata from Pillow's reading of a header, and to its encoders."""
 
 import io
 from typing import Any
@@ -6,7 +6,11 @@ from typing import Any
 from PIL import Image
 
 from mtsnet_arch.data import exif
-from mtsnet_arch.data.picture import Picture
+from mtsnet_arch.data.picture import Metadata, Picture
+
+
+def metadata_from(info: dict[Any, Any]) -> Metadata:
+    return Metadata(bytes(info.get("exif") or b"").removeprefix(exif.PREFIX), info.get("xmp") or b"")
 
 
 def save_with_pillow(picture: Picture, name: str, **settings: Any) -> bytes:

@@ -11,22 +11,19 @@ from PIL.ExifTags import Base
 
 from mtsnet_arch.data import exif
 from mtsnet_arch.data.colour import profile_from_codes, to_full_range, unpremultiply
-from mtsnet_arch.data.formats.by_pillow import save_with_pillow
+from mtsnet_arch.data.formats.by_pillow import metadata_from, save_with_pillow
 from mtsnet_arch.data.picture import Header, Metadata, Picture, Pixels
 from mtsnet_arch.errors import InputError
-
-SEQUENCE_BRANDS = {b"avis", b"msf1", b"hevc"}
 
 
 def read_header(file: BinaryIO) -> Header:
     content = file.read()
-    brands = {content[start : start + 4] for start in range(8, min(int.from_bytes(content[:4]), 256), 4)}
-    if brands & SEQUENCE_BRANDS:
+    if pillow_heif.get_file_mimetype(content).endswith("sequence"):
         raise InputError("it has several frames; save each as a file of its own")
     container = pillow_heif.open_heif(content, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     info, has_several_frames = container.info, len(container) > 1
     width, height = container.size
-    metadata = Metadata((info["exif"] or b"").removeprefix(exif.PREFIX), info.get("xmp", b""))
+    metadata = metadata_from(info)
 
     def picture(samples: Pixels) -> Picture:
         samples = np.atleast_3d(to_full_range(samples, 2 ** info["bit_depth"] - 1))
@@ -37,7 +34,7 @@ def read_header(file: BinaryIO) -> Header:
         return Picture.from_samples(samples, profile, metadata)
 
     # In both formats the container says how to turn the picture, and EXIF's orientation is only a note.
-    if b"avif" not in brands:
+    if not imagecodecs.avif_check(content):
 
         def decode_heic() -> Picture:
             decoded = picture(np.array(container))  # libheif turns it
