@@ -1,15 +1,20 @@
 """`imports`, and an option file that stands for its run."""
 
 import re
+import sys
 
 import pytest
 import torch
 
 from mtsnet_arch import MTSNet, load_network, save_network
+from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.integrations.quality import load_metric
+from mtsnet_arch.plugin.options.faults import Faults
 from mtsnet_arch.plugin.options.files import read_option_file, to_yaml
+from mtsnet_arch.plugin.options.loading import load_options
 from mtsnet_arch.plugin.trained import load_run
-from tests.helpers import log_of, weights
+from tests.helpers import log_of, make_pairs, weights
 
 NETWORK = """
     @ARCH_REGISTRY.register()
@@ -141,3 +146,31 @@ def test_network_g_may_be_left_out_beside_one_of_our_files(train, score, tmp_pat
     torch.save({"params": torch.nn.Conv2d(3, 3, 1).state_dict()}, tmp_path / "other.pth")
     with pytest.raises(SystemExit, match=r"network_g has no type.*other\.pth.*no network of this package"):
         train("network_g=~", "path:pretrain_network_g=other.pth")
+
+
+def test_validation_takes_the_extra_metrics_and_knows_which_way_is_better(train_either, tmp_path):
+    pytest.importorskip("torchmetrics")
+    roots = [f"datasets:val:{key}={root}" for key, root in make_pairs(tmp_path / "large", 1, 192).items()]
+    metrics = (
+        "val:metrics={niqe: {type: calculate_niqe, crop_border: 0}, vif: {type: calculate_vif, test_y_channel: true}}"
+    )
+    log = train_either(*roots, metrics, "val:save_img=true", "train:total_iter=1")
+    files = "experiments/run/visualization/held/0_1.png", "large/gt/0.png"
+    expected = load_metric("vif")(*(read_picture(tmp_path / file).pixels for file in files), 0, True)
+    assert f"# vif: {expected:.4f}" in log
+    record = torch.load(tmp_path / "experiments/run/models/net_g_best.pth")["best"]["held"]
+    assert (record["niqe"]["better"], record["vif"]["better"]) == ("lower", "higher") and record["niqe"]["val"] > 0
+
+
+def test_lpips_counts_as_lower_and_gives_way_to_a_users_own(train, options, own_file):
+    lpips = "val:metrics:psnr={type: calculate_lpips}"
+    assert load_options(options, [lpips], True, Faults(options)).val.metrics["psnr"].better == "lower"
+    own = own_file("mine.py", "@METRIC_REGISTRY.register()\ndef calculate_lpips(img, img2): return 0.25")
+    assert "# psnr: 0.2500" in train(own, lpips, "train:total_iter=1")
+
+
+def test_a_metric_whose_extra_is_missing_is_refused_before_the_first_step(train, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchmetrics.image", None)
+    with pytest.raises(SystemExit, match=r"is not installed.*metrics"):
+        train("val:metrics:ms={type: calculate_ms_ssim}")
+    assert not (tmp_path / "experiments/run").exists()

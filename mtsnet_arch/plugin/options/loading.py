@@ -8,7 +8,7 @@ from typing import Any, Self
 from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 
 from mtsnet_arch.checkpoints import read_weights
-from mtsnet_arch.checkpoints.recognise import recognise
+from mtsnet_arch.checkpoints.files import recognise_weights
 from mtsnet_arch.plugin.options.checks import faults_of, size_faults
 from mtsnet_arch.plugin.options.faults import Faults, blaming
 from mtsnet_arch.plugin.options.files import anchored_keys, read_option_file
@@ -50,7 +50,7 @@ def read_values(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
             with blaming("network_g has no type, so it is read from path:pretrain_network_g"):
                 weights = read_weights(pretrained)
                 with blaming(weights.source):
-                    network_class, settings = recognise(weights.state)
+                    network_class, settings = recognise_weights(weights)
             described = {"type": network_class.__name__, **json.loads(json.dumps(settings))}
             values["network_g"] = described | section(values, "network_g")
             values.setdefault("scale", values["network_g"].get("upscale", 1))
@@ -131,7 +131,9 @@ def _fill_defaults(options: Options) -> None:
             if metric.type in ("calculate_psnr", "calculate_ssim"):
                 metric.crop_border = metric.crop_border
             is_higher = getattr(
-                named(METRIC_REGISTRY, metric.type), "higher_is_better", metric.type != "calculate_niqe"
+                named(METRIC_REGISTRY, metric.type),
+                "higher_is_better",
+                metric.type not in ("calculate_niqe", "calculate_lpips"),
             )
             if metric.better is None and (not is_higher or "better" in metric.model_fields_set):
                 metric.better = "higher" if is_higher else "lower"

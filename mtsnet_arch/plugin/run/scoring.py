@@ -36,13 +36,14 @@ class Scored(NamedTuple):
     scores: dict[str, float]
 
 
-def _measure(metric: schema.Metric, output: Pixels, target: Pixels | None) -> float:
+def _measure(metric: schema.Metric, output: Pixels, target: Pixels | None, device: torch.device) -> float:
     if metric.type in OWN_METRICS and target is not None:
         return OWN_METRICS[metric.type](output, target, metric.crop_border, metric.test_y_channel)
     sides = (("img", output), ("img2", target))
     images = {key: np.ascontiguousarray(image[..., ::-1]) for key, image in sides if image is not None}
     settings = metric.model_dump(exclude_unset=True, exclude={"type", "better"})
-    return float(named(METRIC_REGISTRY, metric.type)(**images, **settings))
+    function = named(METRIC_REGISTRY, metric.type)
+    return float(function(**images, **({"device": device} if is_ours(function) else {}) | settings))
 
 
 class Scorer:
@@ -89,7 +90,8 @@ class Scorer:
         if self.step is not None:
             self._write_pictures(index, name, lq, output, target)
         scored = metrics.as_scored(output, self.settings.round_output)
-        scores = {key: _measure(metric, scored, target) for key, metric in (self.settings.metrics or {}).items()}
+        wanted = self.settings.metrics or {}
+        scores = {key: _measure(metric, scored, target, self.model.device) for key, metric in wanted.items()}
         return Scored(index, name, scores | extras)
 
     def _restore(self, sample: dict[str, Any]) -> Tensor:
