@@ -46,7 +46,8 @@ def test_table_three():
 @pytest.mark.parametrize("shape", [MNIST, (3, 32, 32), STL10])
 @pytest.mark.parametrize("build", [small_networks.mts_autoencoder, small_networks.tensor_train_autoencoder])
 def test_autoencoders_keep_an_eighth(shape, build):
-    network, images = build(shape), torch.rand(1, *shape)
+    with torch.device("meta" if shape == STL10 else "cpu"):  # there a tensor train's matrix takes 400 MB
+        network, images = build(shape), torch.rand(1, *shape)
     assert min(network[:end](images).numel() for end in range(1, len(network) + 1)) * 8 == images.numel()
     assert network(images).shape == images.shape
 

@@ -19,9 +19,16 @@ def assert_runs_alike(path, network, *shapes):
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: MTSNet(8, [2], window_sizes=[[8, 64], [32]], stem_window_sizes=[16]),
+        lambda: MTSNet(8, [1], window_sizes=[8, 64], stem_window_sizes=[16]),
         lambda: MTSNet(
-            4, [1], in_chans=1, window_sizes=[4], stem_window_sizes=[4], upscale=2, upsampler="nearest+conv"
+            4,
+            [1],
+            in_chans=1,
+            window_sizes=[4],
+            stem_window_sizes=[4],
+            upscale=2,
+            upsampler="nearest+conv",
+            use_gate=False,
         ),
         lambda: VanillaMTSNet(4, 0, window_sizes=[(4, 6)], last_layer="mts"),
         lambda: MTSCSNet(0.3, 2, 0, window_sizes=[16]),

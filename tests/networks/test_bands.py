@@ -8,9 +8,10 @@ from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
 from mtsnet_arch.layers.stages import Local
 from mtsnet_arch.networks import bands
 
-SMALL = {"window_sizes": [[4, 16], [8]], "stem_window_sizes": [8], "stem_terms": 1, "num_terms": 1}
+NARROW = {"num_heads": 1, "mlp_ratio": 1}  # torch convolves float64 one group at a time
+SMALL = {"window_sizes": [[4, 16], [8]], "stem_window_sizes": [8], "stem_terms": 1, "num_terms": 1, **NARROW}
 NETWORKS = {
-    "one block": lambda: MTSNet(4),
+    "one block": lambda: MTSNet(4, num_terms=1, stem_terms=1, **NARROW),
     "three blocks": lambda: MTSNet(8, [2, 1, 2], resi_connection="3conv", img_range=2, **SMALL),
     "windows of one pixel": lambda: MTSNet(4, [2], window_sizes=[1], stem_window_sizes=[1]),
     "no gate": lambda: MTSNet(4, [2], use_gate=False, **SMALL),
@@ -21,7 +22,7 @@ NETWORKS = {
     "vanilla": lambda: VanillaMTSNet(4, 1),
     "vanilla ending in MTS": lambda: VanillaMTSNet(4, 1, last_layer="mts"),
     "vanilla CNN": lambda: VanillaCNN(4, 1),
-    "sensing": lambda: MTSCSNet(0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1]}),
+    "sensing": lambda: MTSCSNet(0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1], **NARROW}),
     "sensing in rounds": lambda: MTSCSNet(
         0.1, 2, init="random", refiner={"embed_dim": 4, "depths": [1], **SMALL}, num_rounds=2
     ),
