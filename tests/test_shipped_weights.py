@@ -30,9 +30,10 @@ def test_restore_denoises_a_real_file_with_no_options(mtsnet, tmp_path, colours)
     assert after > before + 8
 
 
-@pytest.mark.parametrize(("sigma", "least"), [(25, 31.8), (0, 45)])
-def test_the_denoiser_on_kodak(mtsnet, shared, sigma, least):
-    assert score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)["psnr"] >= least
+@pytest.mark.parametrize(("sigma", "documented"), [(25, 31.88), (0, 53.51)])
+def test_the_denoiser_on_kodak(mtsnet, shared, sigma, documented):
+    scores = score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)
+    assert scores["psnr"] == pytest.approx(documented, abs=0.01)
 
 
 @pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
@@ -51,6 +52,7 @@ def test_sensing_weights_measure_what_their_names_say(percent):
     assert 0.97 * percent <= 100 * load_network(f"cs-{percent}").true_ratio(256, 512) <= percent
 
 
-@pytest.mark.parametrize(("name", "least"), [("cs-10", 31.3), ("cs-30", 39.6), ("cs-50", 49.2)])
-def test_sensing_on_div2k(mtsnet, shared, name, least):
-    assert score(mtsnet, "-w", name, "--gt", shared / "data/DIV2K_256")["psnr"] >= least
+@pytest.mark.parametrize(("name", "documented"), [("cs-10", 31.59), ("cs-30", 40.66), ("cs-50", 50.35)])
+def test_sensing_on_div2k(mtsnet, shared, name, documented):
+    scores = score(mtsnet, "-w", name, "--gt", shared / "data/DIV2K_256")
+    assert scores["psnr"] == pytest.approx(documented, abs=0.01)

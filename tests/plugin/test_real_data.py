@@ -5,24 +5,19 @@ import subprocess
 import sysconfig
 
 import pytest
-from PIL import Image
 
 from tests.helpers import REPOSITORY, log_of
 
 
-def test_the_test_file_scores_the_released_denoiser_as_evaluate_does(mtsnet, shared, tmp_path):
-    """Which a test of its own holds to the published score, on all of Kodak."""
-    (tmp_path / "photos").mkdir()
-    for path in sorted((shared / "data/Kodak24").iterdir())[:2]:
-        Image.open(path).crop((100, 100, 300, 250)).save(tmp_path / "photos" / path.name)
-    released = shared / "weights/mts_denoising_sigma25_nb1.pth"
-    overrides = f"path:pretrain_network_g={released}", "datasets:test_1:dataroot_gt=photos"
+def test_the_released_denoiser_scores_as_published(mtsnet, shared, tmp_path):
+    overrides = (
+        f"path:pretrain_network_g={shared}/weights/mts_denoising_sigma25_nb1.pth",
+        f"datasets:test_1:dataroot_gt={shared}/data/Kodak24",
+    )
     mtsnet("test", "-opt", REPOSITORY / "options/denoise_mtsnet_test.yml", "--force_yml", *overrides)
     (scores,) = json.loads((tmp_path / "results/denoise_mtsnet_test/scores.json").read_text())["sets"].values()
-    printed = mtsnet("evaluate", "-w", released, "--gt", "photos", "--sigma", 25, "--json")
-    expected = json.JSONDecoder().raw_decode(printed)[0]
-    assert scores["mean"] == pytest.approx({key: expected[key] for key in ("psnr", "ssim")}, abs=1e-4)
-    assert scores["mean"]["psnr"] > 28
+    assert scores["mean"]["psnr"] == pytest.approx(32.494, abs=0.005)
+    assert scores["images"][0]["psnr"] == pytest.approx(29.634, abs=0.001)
 
 
 def test_gopro_goes_from_its_folders_through_a_stage_change(mtsnet, shared, tmp_path):
