@@ -70,8 +70,8 @@ def describe(name: str, result: dict[str, Any]) -> str:
     line = f"{name:52} {result['status']:12}{result.get('exception', '')}"
     if "error" in result:
         line += f"error {result['error']:.1e}, limit {result['limit']:.1e}"
-    if not result.get("repeats", True):
-        line += "; two runs differ"
+    if result.get("fault"):
+        line += f"; {result['fault']}"
     for unit in ("milliseconds", "peak_megabytes", "saved_megabytes"):
         if figures := result.get(unit):
             line += f"\n  {unit:16}"

@@ -1,6 +1,5 @@
 """The cases of gpu.py. Each returns its figures, with "passed" false if a check failed."""
 
-import copy
 import runpy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,7 +13,11 @@ from measuring import alternate, load_reference, saved_bytes
 from torch import Tensor, nn
 
 import mtsnet_arch
-from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, set_backend
+from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet
+from mtsnet_arch.ops import trials
+from mtsnet_arch.ops.dispatch import listen
+from mtsnet_arch.ops.operations import Operation
+from mtsnet_arch.ops.verdicts import describe_call
 
 Figures = dict[str, Any]
 
@@ -24,8 +27,7 @@ to_released_keys = runpy.run_path(str(Path(mtsnet_arch.__file__).parent / "check
 ]
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "tf32": torch.float32, "float32": torch.float32}
-# Of the relative error of an output or a gradient: four times the format's epsilon, or a long float32 sum's rounding.
-ERROR_LIMITS = {"bfloat16": 2**-5, "float16": 2**-8, "tf32": 2**-8, "float32": 1e-4}
+ERROR_LIMIT = 2**-5  # of the relative error between two results in bfloat16: four times its epsilon
 LOSS_LIMIT = 0.05
 OPERATIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "multi_head_gate": lambda layer, x: layer.gate(x, x, layer.scale),
@@ -79,42 +81,31 @@ def first_layer(network: Any) -> nn.Module:
     return network.blocks[0].layers[0]
 
 
-def exact_copy(module: nn.Module) -> nn.Module:
-    return set_backend(copy.deepcopy(module), "torch").double()
-
-
 def with_grads(output: Tensor, grad: Tensor, inputs: Iterable[Tensor]) -> list[Tensor]:
     grads = torch.autograd.grad(output, list(inputs), grad.to(output.dtype), allow_unused=True)
     return [output.detach(), *(one for one in grads if one is not None)]
 
 
-def compare(results: list[Tensor], expected: list[Tensor], limit: float) -> Figures:
+def compare(results: list[Tensor], expected: list[Tensor]) -> Figures:
     errors = [
         (one.double() - wanted).norm() / wanted.double().norm() for one, wanted in zip(results, expected, strict=True)
     ]
     worst = torch.stack(errors).max().item()  # NaN if any is
-    return {"passed": worst <= limit, "error": worst, "limit": limit}
+    return {"passed": worst <= ERROR_LIMIT, "error": worst, "limit": ERROR_LIMIT}
 
 
 def check_operation(setup: Setup, operation: str, width: int, precision: str) -> Figures:
-    """The output and every gradient against float64; and a second run, which would show a race."""
+    """As before a training run. The error is a share of its limit."""
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    layer, run = first_layer(setup.network(width=width)), OPERATIONS[operation]
-    x, exact_layer = setup.images(width, 2, 128).requires_grad_(), exact_copy(layer)
-    grad = torch.randn_like(x)
+    x, calls = setup.images(width, 2, 128), {}
 
-    def results() -> list[Tensor]:
-        with setup.autocast(DTYPES[precision]):
-            output = run(layer, x)
-        return with_grads(output, grad, [x, *layer.parameters()])
+    def hear(_: str, heard: Operation, tensors: Any) -> None:
+        calls[heard.name] = describe_call(heard, DTYPES[precision], tensors, training=True)
 
-    first, expected = results(), with_grads(run(exact_layer, x.double()), grad, [x, *exact_layer.parameters()])
-    repeats = all(map(torch.equal, first, results()))
-    if operation != "tensor_sum":  # the residual would hide an error in the branch
-        for tensors in (first, expected):
-            tensors[:2] = tensors[0] - x.detach(), tensors[1] - grad
-    figures = compare(first, expected, ERROR_LIMITS[precision])
-    return {**figures, "passed": figures["passed"] and repeats, "repeats": repeats}
+    with setup.autocast(DTYPES[precision]):
+        listen(first_layer(setup.network(width=width)), x, hear)
+    trial = trials.check(trials.Bench(calls[operation], x.device))
+    return {"passed": not trial.fault, "error": trial.error or 0.0, "limit": 1, "fault": trial.fault}
 
 
 def check_huge_tensor(setup: Setup, operation: str) -> Figures:
@@ -127,7 +118,7 @@ def check_huge_tensor(setup: Setup, operation: str) -> Figures:
     def last_results(x: Tensor) -> list[Tensor]:
         return [result[-1:] for result in with_grads(run(layer, x.requires_grad_()), x.detach(), [x])]
 
-    return compare(last_results(x), last_results(last), ERROR_LIMITS["bfloat16"])
+    return compare(last_results(x), last_results(last))
 
 
 def captured(function: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
@@ -153,7 +144,7 @@ def check_wrapped(setup: Setup, wrapper: str) -> Figures:
         graph, results = captured(partial(step, layer))
         x.uniform_()
         graph.replay()
-    return compare(results, step(layer), ERROR_LIMITS["bfloat16"])
+    return compare(results, step(layer))
 
 
 def check_loss_curve(setup: Setup) -> Figures:
@@ -316,7 +307,8 @@ def list_cases(setup: Setup) -> dict[str, Callable[[], Figures]]:
 
 
 def run_case(case: Callable[[], Figures]) -> Figures:
-    """From torch's default settings, whatever the case before did."""
+    """From the settings of a run under BasicSR, whatever the case before did."""
+    torch.backends.cudnn.benchmark = True
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
     torch.cuda.empty_cache()
     with torch._dynamo.config.patch(recompile_limit=64):  # past its limit, a compiled baseline would run eagerly

@@ -203,7 +203,7 @@ class _Ending:
         if self.signal and self.signal not in CRASHES:
             return f"the check was ended by {self.signal}"
         if not self.triton_ran:
-            return f"Triton cannot run here ({installation.missing_tool() or self.last_error()})"
+            return f"no kernel could be tried ({installation.missing_tool() or self.last_error()})"
         return None
 
 

@@ -120,7 +120,15 @@ def _checking() -> Iterator[None]:
 
 def try_kernels(call: Call, device: torch.device) -> Trial:
     bench = Bench(call, device)
-    run = partial(bench.results, training=call.training)
+    trial = check(bench)
+    if trial.fault:
+        return trial
+    return trial._replace(forward_speed=bench.speed(False), step_speed=bench.speed(True) if call.training else 0)
+
+
+def check(bench: Bench) -> Trial:
+    """The output and every gradient against float64, and against further runs, where a race would show."""
+    call, run = bench.call, partial(bench.results, training=bench.call.training)
     with _checking():
         exact = bench.exact_results()
         limits = (MARGIN * _errors(run(DEFINITION), exact).nan_to_num(0, 0)).clamp(LEAST_LIMITS[call.layer.precision])
@@ -139,8 +147,7 @@ def try_kernels(call: Call, device: torch.device) -> Trial:
         return Trial(call, "the kernels were wrong", error=error)
     if not repeats:
         return Trial(call, "the kernels gave different results for the same input", error=error)
-    del exact, results
-    return Trial(call, None, True, error, bench.speed(False), bench.speed(True) if call.training else 0)
+    return Trial(call, error=error)
 
 
 class KernelsFailed(Exception):

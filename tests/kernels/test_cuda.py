@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,20 +105,23 @@ def test_use_checkpoint(kernel_calls):
 
 def train_one_rank(rank, folder):
     torch.backends.cudnn.allow_tf32 = False
-    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    network = torch.nn.parallel.DistributedDataParallel(small_network())
-    torch.save(step(network, images(2)[rank : rank + 1]), f"{folder}/{rank}.pt")
-    distributed.destroy_process_group()
-
-
-def test_distributed_data_parallel(tmp_path):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path], env=environment) for rank in (0, 1)]
+    store = f"file://{folder}/store"
+    distributed.init_process_group("gloo", store, timedelta(seconds=200), rank=rank, world_size=2)
     try:
-        assert [rank.wait(200) for rank in ranks] == [0, 0]
+        network = torch.nn.parallel.DistributedDataParallel(small_network())
+        torch.save(step(network, images(2)[rank : rank + 1]), f"{folder}/{rank}.pt")
     finally:
-        for rank in ranks:
-            rank.kill()
+        distributed.destroy_process_group()
+
+
+def test_distributed_data_parallel(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    other = subprocess.Popen([sys.executable, __file__, "1", tmp_path], env=os.environ | {"PYTHONPATH": str(ROOT)})
+    try:
+        train_one_rank(0, tmp_path)
+        assert other.wait(200) == 0
+    finally:
+        other.kill()
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert all(map(torch.equal, first[1:], second[1:]))
     assert_follows_definition([torch.cat([first[0], second[0]]), *first[1:]], small_network(), images(2))
@@ -181,6 +185,30 @@ def test_float32_products_obey_the_tf32_settings(request, monkeypatch, convoluti
     ops.tensor_sum(x, None, None, factor, factor, factor, backend="triton")
     ops.multi_head_gate(x, None, x.view(4, 2), x.flatten()[:4], x.new_ones(4, 3, 3), backend="triton")
     assert (modes["gate_forward"], modes["spatial_products"]) == (convolutions, products)
+
+
+@pytest.mark.skipif(not coverage.INTERPRETED, reason="it reads the interpreter's record of a kernel")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_sides_that_are_multiples_of_16_share_their_compiled_kernels(monkeypatch, dtype):
+    """A verdict from one size serves the others on this ground."""
+
+    def specialised(value):
+        return tuple(map(specialised, value)) if isinstance(value, tuple) else (value == 1, value % 16 == 0)
+
+    def note(launch, *tensors):
+        names, open_names = launch.kernel.arg_names[len(tensors) :], launch.kernel.kwargs["do_not_specialize"] or ()
+        values = ((name, value) for name, value in zip(names, launch.rest, strict=True) if name not in open_names)
+        facts = [value if name.isupper() else specialised(value) for name, value in values]
+        compiled[-1].add(str((launch.kernel.__name__, facts, launch.options)))
+
+    monkeypatch.setattr("mtsnet_arch.kernels.cuda.launch.Launch.__call__", note)
+    network, compiled = small_network(), []
+    for batch, height, width in [(4, 64, 64), (1, 16, 16), (3, 48, 176), (1, 208, 32)]:
+        compiled.append(set())
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            output = network(torch.zeros(batch, 3, height, width))
+        output.sum().backward()
+    assert len(compiled[0]) > 20 and all(one == compiled[0] for one in compiled)
 
 
 def test_a_repeated_launch_is_the_one_that_triton_would_make(monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 pytest.importorskip("triton")
 
 ROOT = Path(__file__).parents[2]
+HASTEN = "import sys\nif '--multiprocessing-fork' in sys.orig_argv: import tests.kernels.checking"
 
 
 def run(script, folder, *arguments, **environment):
@@ -30,9 +31,12 @@ def test_the_papers_width_compiles_for_sm_90(tmp_path):
 
 
 def test_the_benchmark_needs_only_torch_and_triton(tmp_path, shared):
-    for package in ("basicsr", "numba", "safetensors", "cv2"):
+    for package in ("basicsr", "numba", "safetensors", "cv2", "pydantic", "platformdirs"):
         (tmp_path / f"{package}.py").write_text(f"raise ImportError('{package} is not installed')")
-    process, report = run("benchmarks/gpu.py", tmp_path, "--tiny", PYTHONPATH=str(tmp_path))
+    (tmp_path / "sitecustomize.py").write_text(HASTEN)
+    process, report = run(
+        "benchmarks/gpu.py", tmp_path, "--tiny", PYTHONPATH=os.pathsep.join(map(str, [tmp_path, ROOT]))
+    )
     assert process.returncode == 0, process.stdout
     cases = report["cases"]
     assert {case["status"] for case in cases.values()} == {"passed"}
@@ -43,8 +47,24 @@ def test_the_benchmark_needs_only_torch_and_triton(tmp_path, shared):
     assert training["saved_megabytes"]["triton"] < training["saved_megabytes"]["eager"]
 
 
-def test_a_failing_case_does_not_stop_the_benchmark(tmp_path):
-    only = ["--only", "time tensor_sum, inference", "loss curve"]  # the first needs the missing reference
-    process, report = run("benchmarks/gpu.py", tmp_path, "--tiny", *only, MTSNET_TEST_DATA=str(tmp_path))
-    assert process.returncode == 1
-    assert [case["status"] for case in report["cases"].values()] == ["failed", "passed"]
+STAND_IN_CASES = """
+import os
+Setup = str
+def list_cases(setup):
+    passing = lambda: {"status": "passed"}
+    return {"raises": lambda: 1 / 0, "dies": lambda: os._exit(1), "passes": passing, "left out": passing}
+def run_case(case):
+    return case()
+"""
+
+
+def test_a_failing_case_does_not_stop_the_benchmark(tmp_path, monkeypatch):
+    from benchmarks import gpu
+
+    (tmp_path / "gpu_cases.py").write_text(STAND_IN_CASES)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("TRITON_INTERPRET", "1")  # so that it is put back
+    monkeypatch.setattr(sys, "argv", ["gpu.py", "--tiny", "--only", "es", "--json", str(tmp_path / "results.json")])
+    assert gpu.main() == 1
+    cases = json.loads((tmp_path / "results.json").read_text())["cases"]
+    assert [case["status"] for case in cases.values()] == ["failed", "failed", "passed"]

@@ -170,6 +170,7 @@ EXAMPLES = {
     ],
     "gated_feed_forward": [feed_forward_shapes((1, 56, 64, 64), 123), feed_forward_shapes((1, 180, 20, 20), 360)],
 }
+CROPPED = {(1, 56, 64, 128): (1, 56, 64, 64), (1, 56, 64, 64): (1, 56, 2, 64), (1, 180, 20, 20): (1, 180, 2, 20)}
 WIDE_WINDOWS = [
     scaled_shapes(1, (3, 3), [(1, 1, 12), (2, 2, 12), (8, 8, 12)], (20, 20, 7, 7), (1, 2), False),
     scaled_shapes(1, (8, 3), [(1, 1, 1)], (400, 2, 2, 2), (1, 1), False),
@@ -179,9 +180,8 @@ WIDE_WINDOWS = [
 @both_families
 @pytest.mark.parametrize(("operation", "shapes"), [(name, one) for name, cases in EXAMPLES.items() for one in cases])
 def test_examples(backend, operation, shapes):
-    if interpreted(backend) and operation != "tensor_sum":  # it would take half a minute over every row
-        image = shapes[0]
-        shapes = [(*image[:2], min(image[2], 2), image[3]) if shape == image else shape for shape in shapes]
+    if interpreted(backend):  # whole, the five largest would take it two minutes
+        shapes = [CROPPED.get(shape, shape) for shape in shapes]
     check_each_precision(backend, operation, shapes, 0)
 
 

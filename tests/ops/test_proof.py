@@ -163,7 +163,7 @@ def test_a_hang_and_a_lack_of_memory_are_survived_and_not_stored(in_worker, monk
     [
         ("import time; time.sleep(600)", "ran out of time"),
         ("import os; os.kill(os.getpid(), 9)", "ended by SIGKILL"),
-        ("raise RuntimeError('CUDA-capable device is busy')", "cannot run here (RuntimeError: CUDA-capable device"),
+        ("raise RuntimeError('CUDA-capable device is busy')", "could be tried (RuntimeError: CUDA-capable device"),
     ],
 )
 def test_a_worker_that_never_answers(monkeypatch, program, reason):

@@ -24,9 +24,10 @@ def driver_version() -> str:
 def missing_tool() -> str | None:
     """Triton builds a small extension module at run time."""
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "it needs a C compiler; install gcc, or set CC"
-    if not Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists():
-        return "it needs Python.h; install Python's development package"
+        return "Triton needs a C compiler; install gcc, or set CC"
+    folders = sysconfig.get_path("include"), sysconfig.get_config_var("INCLUDEPY")  # Debian's differ
+    if not any(Path(folder, "Python.h").exists() for folder in folders):
+        return "Triton needs Python.h; install Python's development package"
     return None
 
 

@@ -16,7 +16,7 @@ from triton.runtime import driver
 from mtsnet_arch.kernels.cuda.coverage import INTERPRETED, allows_tf32
 from mtsnet_arch.kernels.cuda.installation import keep_cache_local
 
-WORKSPACE_BYTES = 2**30
+WORKSPACE_BYTES = 2**30  # a larger batch or image runs in pieces
 FEWEST_STEPS = 8  # with fewer, a program spends more on starting and finishing than on its steps
 
 keep_cache_local()

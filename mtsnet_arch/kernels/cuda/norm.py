@@ -8,9 +8,9 @@ from torch import Tensor
 from mtsnet_arch.kernels import NORM_EPSILON
 from mtsnet_arch.kernels.cuda.launch import Launch, allocate, block_size, ceil_div
 from mtsnet_arch.kernels.cuda.tiles import locate, planar, store
+from mtsnet_arch.kernels.cuda.tuning import NORM_TILE
 
 EPSILON = tl.constexpr(NORM_EPSILON)
-TILE_ELEMENTS = 4096
 
 
 def staging(batch: int, channels: int, pixels: int, normalise: bool, spread_to: int | None = None) -> Launch:
@@ -20,7 +20,7 @@ def staging(batch: int, channels: int, pixels: int, normalise: bool, spread_to: 
     bias, and the others are zero.
     """
     block_channels = block_size(spread_to or channels)
-    block_pixels = max(16, TILE_ELEMENTS // block_channels)
+    block_pixels = max(16, NORM_TILE // block_channels)
     strides = (pixels * spread_to, spread_to, 1) if spread_to else (channels * pixels, 1, pixels)
     return Launch(
         _stage,
@@ -41,7 +41,7 @@ class Norm:
         batch, channels, height, width = self.shape = tuple(shape)
         self.stage = staging(batch, channels, height * width, normalise=True)
         block_channels = block_size(channels)
-        block_pixels = TILE_ELEMENTS // block_channels
+        block_pixels = NORM_TILE // block_channels
         tiles = batch * ceil_div(height * width, block_pixels)
         self.partial_shape = tiles, 2, channels
         blocks = {"BLOCK_PIXELS": block_pixels, "BLOCK_CHANNELS": block_channels}
