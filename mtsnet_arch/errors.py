@@ -41,6 +41,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """torch has a class for it only on CUDA: on the CPU and on a Mac it raises a plain RuntimeError."""
-    return isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
-    )
+    signs = ("out of memory", "allocate memory", "not enough memory", "alloc_failed", "allocation_failed")
+    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in signs)

@@ -56,7 +56,6 @@ def evaluate(
         raise InputError("give each --weights once, and either no --name or a different one for each")
     cases, metrics = _cases(gt, lq or [], sigma or []), _metrics(metric or [], device)
     if report is not None:
-        reporting.figures.require_matplotlib()
         for file in reporting.FILES:
             refuse_existing(report / file, overwrite)
     networks, contexts = zip(*(load(one, device, precision, backend) for one in weights), strict=True)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mtsnet_arch.errors import import_extra
+from matplotlib.figure import Figure
 
 
 def new_figure(width: float = 6, height: float = 4) -> Any:
-    return import_extra("matplotlib.figure", "experiments").Figure((width, height), dpi=110, layout="constrained")
+    return Figure((width, height), dpi=110, layout="constrained")
 
 
 def save_figure(figure: Any, path: Path) -> None:

@@ -1,7 +1,8 @@
 """Scoring a network as papers do."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,8 +18,6 @@ from mtsnet_arch.inference.metrics import USUAL, Metric, as_scored
 from mtsnet_arch.inference.pictures import image_channels
 from mtsnet_arch.inference.tiling import plan_tiles, restore
 from mtsnet_arch.networks import as_network
-
-WARM_UP_SIDE = 128
 
 
 class Score(NamedTuple):
@@ -85,9 +84,18 @@ class Evaluation:
         noisy = degraded if self.sigma is None else add_test_noise(degraded, self.sigma)
         return noisy, to_pixels(to_tensor(gt, self.channels))
 
-    def warm_up(self) -> None:
-        """Loads kernels, so that the first image's time is like the others'."""
-        restore(self.network, self._read(self.images.pairs[0])[0][None, :, :WARM_UP_SIDE, :WARM_UP_SIDE])
+    def warm_up(self, side: int | None) -> None:
+        """Runs the first image, or a corner of it, so that loading kernels and first use of memory are not timed."""
+        degraded = self._read(self.images.pairs[0])[0]
+        with self._naming(self.images.pairs[0]):
+            restore(self.network, degraded[None, :, :side, :side])
+
+    @contextmanager
+    def _naming(self, pair: Pair) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.images.gt.locate(pair.gt)}: {error}") from error
 
     def run(self, pair: Pair) -> Sample:
         degraded, target = self._read(pair)
@@ -95,18 +103,14 @@ class Evaluation:
             self.network, degraded.shape[1], degraded.shape[2]
         )  # measuring a foreign network is no part of its time
         start = time.perf_counter()
-        try:
+        with self._naming(pair):
             output = restore(self.network, degraded[None], self_ensemble=self.self_ensemble)[0]
-        except InputError as error:
-            raise InputError(f"{self.images.gt.locate(pair.gt)}: {error}") from error
         return Sample(degraded, output, target, time.perf_counter() - start)
 
     def score(self, pair: Pair, sample: Sample | None = None) -> Score:
         sample = sample or self.run(pair)
         arguments = as_scored(sample.output, not self.is_sensing), sample.target, self.border, self.y_channel
-        try:
+        with self._naming(pair):
             figures = {name: metric(*arguments) for name, metric in self.metrics.items()}
-        except InputError as error:
-            raise InputError(f"{self.images.gt.locate(pair.gt)}: {error}") from error
         ratio = self.network.true_ratio(*sample.target.shape[:2])
         return Score(pair.name, figures | ({} if ratio is None else {"true_ratio": ratio}), sample.seconds)

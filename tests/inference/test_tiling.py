@@ -66,7 +66,9 @@ def test_tiles_are_exact_where_the_margin_covers_the_receptive_field(build):
 
 def test_tiles_of_the_released_denoiser_are_within_a_grey_level(shared):
     network = load_network(shared / "weights/mts_denoising_sigma25_nb1.pth")
-    noisy = add_test_noise(to_tensor(read_picture(min((shared / "data/Kodak24").iterdir())).pixels), 25)[None, :, :256, :400]
+    noisy = add_test_noise(to_tensor(read_picture(min((shared / "data/Kodak24").iterdir())).pixels), 25)[
+        None, :, :256, :400
+    ]
     assert 0 < (restore(network, noisy, tile=256) - restore(network, noisy)).abs().max() < 1 / 255
 
 

@@ -7,20 +7,16 @@ from collections.abc import Callable
 from itertools import cycle
 from typing import Any
 
-from mtsnet_arch.errors import import_extra
 from mtsnet_arch.inference.comparing.results import Comparison, Result
 
 PANEL_INCHES, MOST_PANELS_ACROSS = 1.9, 3
 
 
-def require_matplotlib() -> Any:
-    return import_extra("matplotlib", "experiments")
-
-
 def as_png(draw: Callable[[Any, Comparison], None], comparison: Comparison) -> bytes:
-    matplotlib, content = require_matplotlib(), io.BytesIO()
+    import matplotlib  # it takes half a second, which only a report should pay
     from matplotlib.figure import Figure
 
+    content = io.BytesIO()
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):  # names are never formulas
         figure = Figure(dpi=150, layout="constrained")
         draw(figure, comparison)
@@ -32,6 +28,7 @@ def draw_score_against_time(figure: Any, comparison: Comparison) -> None:
     down = math.ceil(len(comparison.cases) / MOST_PANELS_ACROSS)
     across = math.ceil(len(comparison.cases) / down)
     figure.set_size_inches(3.8 * across + 2.6, max(3.2 * down, 0.4 * len(comparison.contenders)))
+    seconds = [result.seconds() for result in comparison.results.values()]
     for index, case in enumerate(comparison.cases):
         axes = figure.add_subplot(down, across, index + 1)
         results = [comparison.results[contender, case] for contender in comparison.contenders]
@@ -41,12 +38,13 @@ def draw_score_against_time(figure: Any, comparison: Comparison) -> None:
             for time, result, marker in zip(times, results, cycle("os^Dv<>"))
         ]
         axes.margins(0.15)
-        if max(times) > 20 * min(times):
+        if max(seconds) > 20 * min(seconds):
             axes.set_xscale("log")
+            axes.set_xlim(500 * min(seconds), 2000 * max(seconds))
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter("")
         else:
-            axes.set_xlim(0, 1.1 * max(times))
+            axes.set_xlim(0, 1100 * max(seconds))
         axes.yaxis.get_major_formatter().set_useOffset(False)
         axes.set(title=textwrap.fill(case.name, 36), xlabel="time for an image (ms)", ylabel="PSNR (dB)")
         axes.grid(alpha=0.3)

@@ -19,6 +19,7 @@ from mtsnet_arch.inference.summary import SIDE, count_parameters
 from mtsnet_arch.networks import ImageNetwork
 
 CROP_SIDE, CROP_ROWS, OVERVIEW_SIDE = 96, 3, 384
+WARM_UP_SIDE = 128  # where no times are compared, a corner is enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class Comparison:
     def run(self, progress: Callable[[str], Callable[[Sequence[Any]], Iterable[Any]]]) -> Iterator[Result]:
         for index, ((contender, case), evaluation) in enumerate(self.evaluations.items()):
             if case is self.cases[0]:
-                evaluation.warm_up()
+                evaluation.warm_up(None if len(self.contenders) > 1 else WARM_UP_SIDE)
             result = Result(contender, case, evaluation.protocol(), [], [])
             for pair in progress(f"Scoring {index + 1} of {len(self.evaluations)}")(case.images.pairs):
                 sample = evaluation.run(pair)
