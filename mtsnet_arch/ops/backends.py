@@ -115,7 +115,9 @@ def precision_of(x: Tensor) -> torch.dtype:
 
 def is_being_transformed() -> bool:
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+        from mtsnet_arch.ops import traced
+
+        return traced.is_exporting()
     return (
         torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()

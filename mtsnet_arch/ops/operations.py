@@ -13,7 +13,7 @@ from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
 
 type Arguments = Sequence[Tensor | None]
-type Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # pydantic 2.7, which reads verdicts, does not know the type statement
 
 KERNEL_PACKAGES = {"numba": "mtsnet_arch.kernels.cpu", "triton": "mtsnet_arch.kernels.cuda"}
 

@@ -1,4 +1,4 @@
-"""The verdicts, as constants of a compiled graph. Only tracing imports this module, for it loads the compiler."""
+"""Facts that are constants of a compiled graph. Only tracing imports this module, for it loads the compiler."""
 
 from operator import index
 from typing import Any
@@ -16,3 +16,9 @@ def fixed(channels: int, layout: Any) -> tuple[int, Any]:
 @torch.compiler.assume_constant_result
 def constant_rules(*call: Any) -> tuple[Rule, ...]:
     return rules_on(*call)
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Traced by torch 2.11, the function itself is true under torch.compile too."""
+    return torch.compiler.is_exporting()

@@ -24,7 +24,7 @@ CLEARLY_FASTER = 1.1  # beyond the noise of a short timing
 UNCHECKED = "the kernels are unchecked at this width, precision and size on this card; see mtsnet info --check"
 
 type Machine = tuple[tuple[str, str], ...]
-type Sides = tuple[int, int] | None  # None stands for all multiples of ALIGNMENT
+Sides = tuple[int, int] | None  # None stands for all multiples of ALIGNMENT
 type Rule = tuple[Sides, float, bool, str]  # for these sides and up to so many pixels: use the kernels or not, and why
 
 

@@ -301,6 +301,16 @@ def test_a_compiled_network_goes_by_the_stored_verdict(in_process):
     assert "'triton', 'multi_head_gate'" in graph and "'tensor_sum'" not in graph and "checkpoint" in graph
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_holds_the_plain_definition(in_process, strict):
+    in_process()
+    gate = MHG(4)
+    prove(gate, [SHAPE])
+    assert on_kernels(gate)
+    targets = {str(node.target) for node in torch.export.export(gate, (torch.rand(SHAPE),), strict=strict).graph.nodes}
+    assert "aten.conv2d.default" in targets and not any("mtsnet" in one or "checkpoint" in one for one in targets)
+
+
 def test_info_check_serves_restore(in_process, mtsnet, tmp_path, monkeypatch):
     in_process(tensor_sum="one wrong value")
     monkeypatch.setattr("mtsnet_arch.inference.devices.require_precision", lambda *_: None)
