@@ -1,4 +1,4 @@
-# The shipped `denoise` weights: blind, sigma 0 to 50. scripts/split_photos.py prepares the data.
+# The shipped `denoise` weights: blind, for camera noise, white noise and JPEG. scripts/split_photos.py prepares the data.
 name: shipped_denoise
 model_type: MTSNetModel
 scale: 1
@@ -7,13 +7,60 @@ manual_seed: 0
 
 datasets:
   train:
-    name: BSDS_and_T91
-    type: MTSGaussianNoiseDataset
-    dataroot_gt: datasets/photos/full/train/gt.lmdb
-    sigma_type: choice
-    sigma_range: [0, 2, 5, 8, 11, 14, 17, 20, 22, 24, 26, 28, 30, 33, 36, 40, 43, 46, 50]
-    quantise_probability: 0.3
-    grey_probability: 0.06
+    name: photos
+    type: MTSDegradedDataset
+    dataroot_gt: datasets/photos/denoise/train/gt.lmdb
+    grey_probability: 0.07
+    degradations:
+      - type: recolour
+        target: true
+        probability: 0.5
+        gain: [0.35, 1.25]
+        gamma: [0.7, 1.6]
+        saturation: [0.5, 1.4]
+        tint: [0.88, 1.14]
+        haze: [0, 0.08]
+        shuffle_probability: 0.25
+      - type: one_of
+        choices:
+          - weight: 36  # white noise
+            steps:
+              - &sharper {type: resize, target: true, probability: 0.5, factor: [0.55, 1.1]}
+              - type: one_of
+                choices:
+                  - {weight: 1, steps: [{type: gaussian_noise, sigma: [3, 12], quantise_probability: 0.5}]}
+                  - {weight: 5, steps: [{type: gaussian_noise, sigma: [12, 30], quantise_probability: 0.3}]}
+                  - {weight: 3, steps: [{type: gaussian_noise, sigma: [30, 56], quantise_probability: 0.3}]}
+          - weight: 26  # a camera's own JPEG, often saved again
+            steps:
+              - &softer {type: resize, target: true, probability: 0.85, factor: [0.9, 3]}
+              - &defocused {type: blur, target: true, probability: 0.4, sigma: [0.4, 2.5]}
+              - {type: camera_noise, sigma: [2, 13], luma_smoothing: [0.4, 1.8], chroma_smoothing: [0.5, 6]}
+              - type: one_of
+                choices:
+                  - {weight: 3, steps: [{type: jpeg, quality: [65, 85], shift_probability: 0.3}]}
+                  - {weight: 2, steps: [{type: jpeg, quality: [85, 99], shift_probability: 0.3, full_chroma_probability: 0.4}]}
+                  - {weight: 1, steps: [{type: quantise}]}
+          - weight: 16  # developed from raw with little smoothing, and perhaps enlarged
+            steps:
+              - *softer
+              - *defocused
+              - type: one_of
+                choices:
+                  - {weight: 3, steps: [{type: camera_noise, sigma: [3, 40], luma_smoothing: 0, chroma_smoothing: 0, chroma_strength: [0.7, 1.2], sharpening: [0, 0.3]}]}
+                  - {weight: 3, steps: [{type: camera_noise, sigma: [4, 28], luma_smoothing: [0, 1], chroma_smoothing: [0, 2.5]}]}
+                  - {weight: 2, steps: [{type: camera_noise, sigma: [3, 20], grain: [1, 2.2]}]}
+              - {type: jpeg, probability: 0.3, quality: [60, 98], shift_probability: 0.3, full_chroma_probability: 0.3}
+              - {type: quantise}
+          - weight: 14  # JPEG alone
+            steps:
+              - {type: resize, target: true, probability: 0.7, factor: [0.55, 1.5]}
+              - type: one_of
+                choices:
+                  - {weight: 3, steps: [{type: jpeg, quality: [8, 35], shift_probability: 0.25}]}
+                  - {weight: 1, steps: [{type: jpeg, quality: [35, 80], shift_probability: 0.25, full_chroma_probability: 0.2}]}
+          - weight: 8  # clean
+            steps: [*sharper]
     gt_size: 64
     batch_size_per_gpu: 8
     num_worker_per_gpu: 0
@@ -23,7 +70,7 @@ datasets:
   val:
     name: held_out
     type: MTSGaussianNoiseDataset
-    dataroot_gt: datasets/photos/full/val/gt.lmdb
+    dataroot_gt: datasets/photos/denoise/val/gt.lmdb
     sigma_test: 25
 
 network_g:

@@ -1,9 +1,10 @@
 """Prepare the training photos for the recipes of the shipped weights.
 
-    python scripts/split_photos.py BSDS_FOLDER T91_FOLDER CLIC_FOLDER GB82_FOLDER
+    python scripts/split_photos.py BSDS_FOLDER T91_FOLDER CLIC_FOLDER GB82_FOLDER [VARIANT ...]
 
 Every 20th photo of each is held out for choosing settings. It writes {train,val}/gt.lmdb under datasets/photos:
-    full      BSDS as it is, with T91: for denoising
+    full      BSDS as it is, with T91
+    denoise   all four as they are, in overlapping crops, so that a large photo counts for more: for denoising
     halved    BSDS at half size, where its halved chroma is whole again, with T91: for sensing
     mixed     those and the other two, in crops, so that a large photo counts for more: for sensing's later rounds
 """
@@ -19,17 +20,19 @@ from mtsnet_arch.data.prepare import Recipe, prepare
 from mtsnet_arch.data.writing import write_picture
 
 HELD_OUT_EVERY = 20
-# variant: (how much to shrink each source, the side of the crops)
+# variant: (how much to shrink each source, the side of the crops, and the distance between them)
 VARIANTS = {
-    "full": ({"bsds": 1, "t91": 1}, None),
-    "halved": ({"bsds": 2, "t91": 1}, None),
-    "mixed": ({"bsds": 2, "t91": 1, "clic": 1, "gb82": 1}, 384),
+    "full": ({"bsds": 1, "t91": 1}, None, None),
+    "denoise": ({"bsds": 1, "t91": 1, "clic": 1, "gb82": 1}, 352, 176),
+    "halved": ({"bsds": 2, "t91": 1}, None, None),
+    "mixed": ({"bsds": 2, "t91": 1, "clic": 1, "gb82": 1}, 384, 384),
 }
 
 
-def main(bsds: str, t91: str, clic: str, gb82: str) -> None:
+def main(bsds: str, t91: str, clic: str, gb82: str, *variants: str) -> None:
     folders = {"bsds": bsds, "t91": t91, "clic": clic, "gb82": gb82}
-    for variant, (sources, crop) in VARIANTS.items():
+    for variant in variants or VARIANTS:
+        sources, crop, step = VARIANTS[variant]
         with tempfile.TemporaryDirectory() as temporary:
             for source, shrink in sources.items():
                 images = ImageSet(folders[source])
@@ -40,7 +43,7 @@ def main(bsds: str, t91: str, clic: str, gb82: str) -> None:
                     write_picture(Path(temporary, split, source, f"{pair.name}.png"), picture)
             for split in ("train", "val"):
                 output = Path("datasets/photos", variant, split)
-                _, count = prepare([Path(temporary, split)], [], output, Recipe(crop, compress=False))
+                _, count = prepare([Path(temporary, split)], [], output, Recipe(crop, step, compress=False))
                 print(f"{output}: {count} photos")
 
 

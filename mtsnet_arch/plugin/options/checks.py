@@ -9,6 +9,8 @@ from pathlib import Path
 
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 
+from mtsnet_arch.degradations import parse_steps
+from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.limits import LIMITS
 from mtsnet_arch.plugin.options.registries import is_ours, is_the_users, named
 from mtsnet_arch.plugin.options.schema import MAX_BATCH_PIXELS, Dataset, Options
@@ -94,6 +96,10 @@ def _data_faults(dataset: Dataset, options: Options) -> Iterator[str]:
     if dataset.scale != options.scale:
         yield f"scale is {dataset.scale}, but the file's scale is {options.scale}"
     if is_ours(kind):
+        try:
+            parse_steps(dataset.degradations or [])
+        except InputError as error:
+            yield str(error)
         if channels not in (None, dataset.in_ch):
             yield f"in_ch is {dataset.in_ch}, but network_g:in_chans is {channels}"
         if backend not in ("disk", "lmdb"):

@@ -68,6 +68,7 @@ class Dataset(Section):
     sigma_test: NonNegativeFloat | None = None
     quantise_probability: Fraction = 0
     grey_probability: Fraction = 0
+    degradations: list[Any] | None = None  # parse_steps checks them
     iters: Counts | None = None
     gt_sizes: Counts | None = None
     mini_batch_sizes: Counts | None = None

@@ -2,17 +2,16 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from basicsr.utils.dist_util import get_dist_info
 from basicsr.utils.registry import DATASET_REGISTRY
-from torch import Tensor
 
-from mtsnet_arch.data.bicubic import downscale
-from mtsnet_arch.data.crops import random_patch
-from mtsnet_arch.data.noise import add_test_noise, quantise
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.data.tensors import to_tensor
+from mtsnet_arch.degradations import Degradation, Patches, Range, Step, parse_steps
+from mtsnet_arch.degradations.steps import BenchmarkNoise, GaussianNoise, ListedNoise
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.faults import blaming
@@ -41,7 +40,7 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
         self.is_train = settings.phase == "train"
         with blaming(f"data set {settings.name}"):
             self._require(*sorted(self.option_keys & {"dataroot_gt", "dataroot_lq"}), *["gt_size"] * self.is_train)
-            self._check_settings()
+            self.degradation = Degradation(self._steps(), settings.scale, settings.in_ch)
             self.images = ImageSet(str(settings.dataroot_gt), settings.dataroot_lq, settings.filename_tmpl)
             goes_on = isinstance(opt, Checked) and settings.phase != "test"  # our launcher passes over a damaged image
             self.images.check_sizes(settings.scale, tolerated_damage(len(self)) if goes_on else 0)
@@ -52,33 +51,23 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
         if missing := [key for key in keys if getattr(self.settings, key) is None]:
             raise InputError(f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} missing")
 
-    def _check_settings(self) -> None:
-        pass
-
-    def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
-        return lq
+    def _steps(self) -> list[Step]:
+        return []
 
     def __len__(self) -> int:
         return len(self.images.pairs)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        settings, pair, rng = self.settings, self.images.pairs[index], None
+        settings, pair = self.settings, self.images.pairs[index]
         gt, lq = self.images.read(pair, settings.scale)
-        if lq is None and settings.scale > 1:
-            lq = downscale(gt, settings.scale)
-        sides = [gt] if lq is None else [gt, lq]
         if self.is_train and settings.gt_size:
             # BasicSR seeds NumPy alike in every epoch's workers, but torch's seed moves on.
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
-            sides = random_patch(sides, settings.gt_size // settings.scale, settings.use_hflip, settings.use_rot, rng)
-        # A grey photo reaches a colour network as three equal channels, with equal noise.
-        channels = (
-            1
-            if rng is not None and settings.grey_probability > 0 and rng.random() < settings.grey_probability
-            else settings.in_ch
-        )
-        tensors = [to_tensor(side, channels) for side in sides]
-        clean, degraded = (t.expand(settings.in_ch, -1, -1) for t in (tensors[0], self._degrade(tensors[-1], rng)))
+            patches = Patches(settings.gt_size, settings.use_hflip, settings.use_rot, settings.grey_probability)
+            clean, degraded = self.degradation.patch(gt, lq, patches, rng)
+        else:
+            gt, degraded = self.degradation.whole(gt, lq)
+            clean = to_tensor(gt, settings.in_ch)
         gt_path = self.images.gt.locate(pair.gt)
         lq_path = self.images.lq.locate(pair.lq) if self.images.lq and pair.lq else gt_path
         paths = {"gt_path": gt_path, "lq_path": lq_path, "name": pair.name}
@@ -105,19 +94,34 @@ class MTSGaussianNoiseDataset(_Images):
         *("sigma_type", "sigma_range", "sigma_test", "quantise_probability", "grey_probability")
     }
 
-    def _check_settings(self) -> None:
+    def _steps(self) -> list[Step]:
         self._require("sigma_range" if self.is_train else "sigma_test")
-        self.sigmas = np.atleast_1d(self.settings.sigma_range or 0)
-        needed = {"constant": 1, "random": 2}.get(self.settings.sigma_type, len(self.sigmas))
-        if self.is_train and len(self.sigmas) != needed:
-            raise InputError(f"sigma_type {self.settings.sigma_type!r} needs {needed} value(s) in sigma_range")
-        if not self.is_train and self.settings.quantise_probability not in (0, 1):
+        settings = self.settings
+        given = settings.sigma_range if self.is_train else settings.sigma_test
+        sigmas = given if isinstance(given, list) else [given or 0]
+        needed = {"constant": 1, "random": 2}.get(settings.sigma_type, len(sigmas))
+        if self.is_train and len(sigmas) != needed:
+            raise InputError(f"sigma_type {settings.sigma_type!r} needs {needed} value(s) in sigma_range")
+        if not self.is_train and settings.quantise_probability not in (0, 1):
             raise InputError("quantise_probability must be 0 or 1 outside training")
+        kind = (
+            BenchmarkNoise if not self.is_train else GaussianNoise if settings.sigma_type == "random" else ListedNoise
+        )
+        span = Range(min(sigmas), max(sigmas))
+        return [kind.model_construct(sigma=span, sigmas=sigmas, quantise_probability=settings.quantise_probability)]
 
-    def _degrade(self, lq: Tensor, rng: np.random.Generator | None) -> Tensor:
-        if rng is None:
-            noisy = add_test_noise(lq, self.settings.sigma_test or 0)
-            return quantise(noisy) if self.settings.quantise_probability else noisy
-        sigma = rng.uniform(*sorted(self.sigmas)) if self.settings.sigma_type == "random" else rng.choice(self.sigmas)
-        noisy = lq + torch.from_numpy(rng.standard_normal(lq.shape, np.float32)) * (float(sigma) / 255)
-        return quantise(noisy) if rng.random() < self.settings.quantise_probability else noisy
+
+@DATASET_REGISTRY.register()
+class MTSDegradedDataset(_Images):
+    """Clean images, put through the steps that `degradations` lists."""
+
+    option_keys = _Images.option_keys | {"degradations", "grey_probability"}
+
+    def _steps(self) -> list[Step]:
+        self._require("degradations")
+        return parse_steps(self.settings.degradations)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if torch.utils.data.get_worker_info():
+            cv2.setNumThreads(1)  # as torch does for its own threads
+        return super().__getitem__(index)
