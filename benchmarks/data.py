@@ -9,20 +9,25 @@ import shutil
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
+from itertools import batched
 from multiprocessing import Pool
 from pathlib import Path
 
 import cv2
+import torch
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from basicsr.utils.lmdb_util import make_lmdb_from_imgs
 from measuring import alternate, describe_machine, judged, print_heading, print_row, shared_folder
+from torch.utils.data import default_collate
 
 from mtsnet_arch.data.crops import grid_crops
 from mtsnet_arch.data.prepare import Recipe, prepare
-from mtsnet_arch.plugin.registered.datasets import MTSPairedDataset
+from mtsnet_arch.plugin.options.files import read_option_file
+from mtsnet_arch.plugin.registered.datasets import MTSDegradedDataset, MTSPairedDataset
 
 COPIES, CROP, STEP, ROUNDS = 4, 512, 256, 3
 SIDES = {"gt": "target", "lq": "input"}
+PATCH, BATCH, MEGAPIXELS_A_SECOND = 128, 32, 3  # a dozen workers at this rate feed a large card
 
 
 def crop_to_files(path: Path, folder: Path) -> None:
@@ -56,6 +61,22 @@ def reader(dataset_class: type, folder: Path) -> object:
     settings |= {"use_hflip": True, "use_rot": True, "io_backend": {"type": "lmdb"}}
     dataset = dataset_class(settings | {f"dataroot_{side}": str(folder / f"{side}.lmdb") for side in SIDES})
     return lambda: [dataset[index]["gt"].shape for index in range(len(dataset))]
+
+
+def print_degrading_rate(root: Path) -> None:
+    """One worker on the shipped denoiser's list, from the stored crop to the collated batch."""
+    (gt,), count = prepare([shared_folder() / "data/CLIC_half"], [], root / "photos", Recipe(352, compress=False))
+    recipe = read_option_file(Path(__file__).parents[1] / "options/shipped_denoise.yml")["datasets"]["train"]
+    settings = {key: recipe[key] for key in ("name", "type", "degradations", "grey_probability")}
+    dataset = MTSDegradedDataset(settings | {"phase": "train", "dataroot_gt": str(gt), "gt_size": PATCH})
+
+    def epoch() -> None:
+        for batch in batched(range(count), BATCH):
+            default_collate([dataset[index] for index in batch])
+
+    torch.set_num_threads(1)
+    rate = count * PATCH**2 / 1e6 / alternate({"epoch": epoch}, ROUNDS)["epoch"]
+    print("\nDegrading, on one core:", judged(f"{rate:.1f} megapixels a second", rate >= MEGAPIXELS_A_SECOND))
 
 
 def main() -> None:
@@ -92,6 +113,7 @@ def main() -> None:
                 texts[1],
                 f"{size:.0f} MiB",
             )
+        print_degrading_rate(root)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ import torch
 
 from mtsnet_arch.cli.weights import load
 from mtsnet_arch.data.crops import random_patch
-from mtsnet_arch.data.noise import add_test_noise
+from mtsnet_arch.data.degradations import Degradation
+from mtsnet_arch.data.degradations.steps import BenchmarkNoise
 from mtsnet_arch.data.pairing import ImageSet
-from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.experiments.plotting import new_figure, save_figure
 from mtsnet_arch.experiments.receptive_field import effective_receptive_field
 from mtsnet_arch.inference.pictures import image_channels
@@ -35,7 +35,8 @@ def main() -> None:
     panels = figure.subplots(1, len(arguments.weights), squeeze=False)[0]
     for axes, weights in zip(panels, arguments.weights, strict=True):
         network = load(weights)[0]
-        images = [add_test_noise(to_tensor(patch, image_channels(network)), arguments.sigma) for patch in patches]
+        noise = Degradation([BenchmarkNoise.at(arguments.sigma)], channels=image_channels(network))
+        images = [torch.from_numpy(noise.whole(patch)[1]) for patch in patches]
         field = effective_receptive_field(network, torch.stack(images))
         field = (field / field.max()).clamp(min=10**-DECADES).log10()
         print(f"{weights}: {int((field > -3).sum())} pixels have over a thousandth of the largest influence")

@@ -3,11 +3,13 @@
 import json
 import logging
 import math
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from mtsnet_arch.cli.data import Degradations, listed_steps
 from mtsnet_arch.cli.printing import print_table, progress_bar
 from mtsnet_arch.cli.weights import (
     WEIGHTS_HELP,
@@ -29,6 +31,10 @@ def evaluate(
     sigma: Annotated[
         list[float] | None, Option(min=0, help="Add Gaussian noise of this deviation, out of 255. May be repeated.")
     ] = None,
+    jpeg: Annotated[
+        list[int] | None, Option(min=1, max=100, help="Compress as JPEG of this quality. May be repeated.")
+    ] = None,
+    degradations: Degradations = None,
     metric: Annotated[
         list[str] | None, Option(help="Add niqe, lpips, lpips_vgg, ms_ssim or vif. May be repeated.")
     ] = None,
@@ -45,7 +51,7 @@ def evaluate(
     precision: Precision = "float32",
     backend: Backend = "auto",
 ) -> None:
-    """Score each network on each set, at each sigma, and print one table with the protocol."""
+    """Score each network on each set, at each sigma and quality, and print one table with the protocol."""
     from mtsnet_arch.inference.comparing import naming
     from mtsnet_arch.inference.comparing import report as reporting
     from mtsnet_arch.inference.comparing.results import Comparison, Contender
@@ -54,7 +60,7 @@ def evaluate(
     names = name or naming.distinct_labels(weights, naming.weights_label)
     if len(names) != len(weights) or len(set(names)) != len(names):
         raise InputError("give each --weights once, and either no --name or a different one for each")
-    cases, metrics = _cases(gt, lq or [], sigma or []), _metrics(metric or [], device)
+    cases, metrics = _cases(gt, lq or [], sigma or [], jpeg or [], degradations), _metrics(metric or [], device)
     if report is not None:
         for file in reporting.FILES:
             refuse_existing(report / file, overwrite)
@@ -80,10 +86,11 @@ def evaluate(
         log(f"Wrote {', '.join(reporting.FILES)} to {report}")
 
 
-def _cases(gt: list[str], lq: list[str], sigmas: list[float]) -> list[Any]:
+def _cases(gt: list[str], lq: list[str], sigmas: list[float], qualities: list[int], file: Path | None) -> list[Any]:
     from mtsnet_arch.data.pairing import ImageSet
     from mtsnet_arch.inference.comparing.naming import distinct_labels, set_label
     from mtsnet_arch.inference.comparing.results import Case
+    from mtsnet_arch.inference.evaluation import Listed
 
     if lq and len(gt) not in (1, len(lq)):
         raise InputError(f"give one --lq for each --gt, or one --gt for all; got {len(gt)} --gt and {len(lq)} --lq")
@@ -96,8 +103,9 @@ def _cases(gt: list[str], lq: list[str], sigmas: list[float]) -> list[Any]:
     if len(set(telling)) < len(telling):
         telling = [str(degraded) for _, degraded in folders]
     sets = zip(distinct_labels(telling, set_label), [ImageSet(*pair) for pair in folders], strict=True)
-    levels: list[Any] = list(dict.fromkeys(sigmas)) or [None]
-    return [Case(label, images, sigma) for label, images in sets for sigma in levels]
+    listed = None if file is None else Listed(file.name, listed_steps(file))
+    levels = list(product(dict.fromkeys(sigmas) or [None], dict.fromkeys(qualities) or [None]))
+    return [Case(label, images, sigma, quality, listed) for label, images in sets for sigma, quality in levels]
 
 
 def _metrics(names: list[str], device: str) -> dict[str, Any]:

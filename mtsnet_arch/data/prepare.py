@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.crops import grid_crops
+from mtsnet_arch.data.degradations import Degradation, Step
 from mtsnet_arch.data.lmdb_writer import LmdbWriter, Record, encode, lmdb_key
 from mtsnet_arch.data.pairing import ImageSet, Pair
 from mtsnet_arch.data.picture import Pixels
@@ -35,6 +35,7 @@ class Recipe:
     step: int | None = None
     scale: int = 1
     compress: bool = True
+    degradations: Sequence[Step] = ()
 
     def __post_init__(self) -> None:
         if self.step is not None and self.crop is None:
@@ -47,16 +48,18 @@ class Recipe:
         """Reads the pair. Its crops are views, cut only as they are asked for."""
         name, images, pair = task
         gt, lq = images.read(pair, self.scale)
-        key, sides = lmdb_key(name), [gt] if lq is None else [gt, lq]
-        if lq is None and self.scale > 1:
-            sides.append(downscale(sides[0], self.scale))
+        # Listed steps are left to `records`, so that each crop has a draw of its own.
+        scale = 1 if self.degradations else self.scale
+        key, sides = lmdb_key(name), Degradation(scale=scale).stored(gt, lq)
         if self.crop is None:
             return [[(key, sides)]]
-        crops = grid_crops(sides, self.crop // self.scale, (self.step or self.crop) // self.scale)
+        crops = grid_crops(sides, self.crop // scale, (self.step or self.crop) // scale)
         pieces = ((f"{key}_s{number:03}", crop) for number, crop in enumerate(crops, 1))
         return batched(pieces, 1 + BATCH_PIXELS // max(self.crop, 32) ** 2)
 
     def records(self, batch: Sequence[Piece]) -> list[list[Record]]:
+        if self.degradations:
+            batch = [(key, Degradation(self.degradations, self.scale).stored(*sides)) for key, sides in batch]
         return [[encode(key, side, self.compress) for side in sides] for key, sides in batch]
 
 
@@ -65,7 +68,7 @@ def prepare(
 ) -> tuple[list[Path], int]:
     """Write gt.lmdb, and lq.lmdb if there are degraded images. Returns them and the number of images in each."""
     tasks = _list_tasks(gt, lq, recipe)
-    names, count = OUTPUTS[: 2 if lq or recipe.scale > 1 else 1], 0
+    names, count = OUTPUTS[: 2 if lq or recipe.scale > 1 or recipe.degradations else 1], 0
     with _staging(output, names) as staging, ExitStack() as stack:
         writers = [stack.enter_context(closing(LmdbWriter(staging / name))) for name in names]
         workers = min(os.cpu_count() or 1, MOST_WORKERS)
@@ -84,6 +87,8 @@ def prepare(
 def _list_tasks(gt: Sequence[Path], lq: Sequence[Path], recipe: Recipe) -> list[Task]:
     if lq and len(lq) != len(gt):
         raise InputError("give --lq once for each --gt, or not at all")
+    if lq and recipe.degradations:
+        raise InputError("give --degradations or --lq, not both")
     tasks: list[Task] = []
     for index, folder in enumerate(gt):
         images = ImageSet(folder, lq[index] if lq else None)

@@ -1,16 +1,17 @@
 """Scoring a network as papers do."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from mtsnet_arch.data.bicubic import downscale
+from mtsnet_arch.data.degradations import Degradation, Step
+from mtsnet_arch.data.degradations.steps import BenchmarkNoise, Jpeg
 from mtsnet_arch.data.images import Pixels
-from mtsnet_arch.data.noise import add_test_noise
 from mtsnet_arch.data.pairing import ImageSet, Pair
 from mtsnet_arch.data.tensors import to_pixels, to_tensor
 from mtsnet_arch.errors import InputError
@@ -37,13 +38,25 @@ class Sample(NamedTuple):
     seconds: float
 
 
+class Listed(NamedTuple):
+    """The degradations of an option file."""
+
+    file: str
+    steps: Sequence[Step]
+
+
 @dataclass
 class Evaluation:
-    """The input is the paired image if there is one, else the clean one, reduced to suit an upsampler; then noise."""
+    """The input is the paired image if there is one.
+
+    Otherwise it is the clean one, reduced to suit an upsampler, after the listed steps, then noise, then JPEG.
+    """
 
     module: nn.Module
     images: ImageSet
     sigma: float | None = None
+    jpeg: int | None = None
+    listed: Listed | None = None
     y_channel: bool = False
     crop_border: int | None = None
     self_ensemble: bool = False
@@ -54,10 +67,17 @@ class Evaluation:
         self.scale, self.channels = self.network.upscale, image_channels(self.network)
         self.is_sensing = self.network.true_ratio(1, 1) is not None
         self.border = self.crop_border if self.crop_border is not None else self.scale if self.scale > 1 else 0
-        if self.sigma is not None and self.images.lq is not None:
-            raise InputError("give --sigma or --lq, not both")
-        if self.sigma is None and self.images.lq is None and self.scale == 1 and not self.is_sensing:
-            raise InputError("give --sigma for synthetic noise, or --lq for a folder of degraded images")
+        steps = [*self.listed.steps] if self.listed else []
+        if self.sigma is not None:
+            steps.append(BenchmarkNoise.at(self.sigma))
+        if self.jpeg is not None:
+            steps.append(Jpeg.model_validate({"quality": self.jpeg}))
+        self.degradation = Degradation(steps, self.scale, self.channels)
+        if steps and self.images.lq is not None:
+            given = "--degradations" if self.listed else "--jpeg" if self.jpeg else "--sigma"
+            raise InputError(f"give {given} or --lq, not both")
+        if not steps and self.images.lq is None and self.scale == 1 and not self.is_sensing:
+            raise InputError("give --sigma, --jpeg or --degradations to degrade the images, or --lq for degraded ones")
         if self.is_sensing and self.self_ensemble:
             raise InputError("--self-ensemble would take eight sets of measurements, so the ratio would not be true")
         self.images.check_sizes(self.scale)
@@ -66,7 +86,9 @@ class Evaluation:
         steps = {
             "paired images": self.images.lq is not None,
             f"bicubic x{self.scale}": self.images.lq is None and self.scale > 1,
+            f"the degradations of {self.listed and self.listed.file}, seeded by each image": self.listed is not None,
             f"Gaussian noise, sigma {self.sigma or 0:g}, seed 0, not clipped": self.sigma is not None,
+            f"JPEG at quality {self.jpeg}{', chroma halved' * (self.channels == 3)}": self.jpeg is not None,
             "compressive sensing": self.is_sensing,
             "eight-way self-ensemble": self.self_ensemble,
             "output clipped, not rounded" if self.is_sensing else "output rounded to 8 bits": True,
@@ -78,11 +100,9 @@ class Evaluation:
 
     def _read(self, pair: Pair) -> tuple[Tensor, Pixels]:
         gt, lq = self.images.read(pair, self.scale)
-        degraded = to_tensor(
-            lq if lq is not None else downscale(gt, self.scale) if self.scale > 1 else gt, self.channels
-        )
-        noisy = degraded if self.sigma is None else add_test_noise(degraded, self.sigma)
-        return noisy, to_pixels(to_tensor(gt, self.channels))
+        with self._naming(pair):
+            gt, degraded = self.degradation.whole(gt, lq)
+        return torch.from_numpy(degraded), to_pixels(to_tensor(gt, self.channels))
 
     def warm_up(self, side: int | None) -> None:
         """Runs the first image, or a corner of it, so that loading kernels and first use of memory are not timed."""

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
+from mtsnet_arch.data.degradations import Degradation
+from mtsnet_arch.data.degradations.steps import BenchmarkNoise
 from mtsnet_arch.data.images import read_picture
-from mtsnet_arch.data.noise import add_test_noise
-from mtsnet_arch.data.tensors import to_tensor
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.tiling import BANDED_PIXELS, plan_tiles
 from mtsnet_arch.networks import bands
@@ -66,9 +66,8 @@ def test_tiles_are_exact_where_the_margin_covers_the_receptive_field(build):
 
 def test_tiles_of_the_released_denoiser_are_within_a_grey_level(shared):
     network = load_network(shared / "weights/mts_denoising_sigma25_nb1.pth")
-    noisy = add_test_noise(to_tensor(read_picture(min((shared / "data/Kodak24").iterdir())).pixels), 25)[
-        None, :, :256, :400
-    ]
+    clean = read_picture(min((shared / "data/Kodak24").iterdir())).pixels
+    noisy = torch.from_numpy(Degradation([BenchmarkNoise.at(25)]).whole(clean)[1])[None, :, :256, :400]
     assert 0 < (restore(network, noisy, tile=256) - restore(network, noisy)).abs().max() < 1 / 255
 
 

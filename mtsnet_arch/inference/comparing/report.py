@@ -32,6 +32,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
             "network": contender.name,
             "set": case.set_name,
             "sigma": case.sigma,
+            "jpeg": case.jpeg,
             "parameters": contender.parameters,
             "macs": contender.macs,
             "seconds": result.seconds(),
@@ -110,11 +111,14 @@ def _best(cells: Iterable[str], higher_is_better: bool) -> str | None:
 def _every_score(comparison: Comparison) -> bytes:
     results = list(comparison.results.values())
     rows = [
-        [one.contender.name, one.case.set_name, one.case.sigma, score.name, *score.figures.values(), score.seconds]
+        [
+            *(one.contender.name, one.case.set_name, one.case.sigma, score.name),
+            *(*score.figures.values(), score.seconds, one.case.jpeg),
+        ]
         for one in results
         for score in one.scores
     ]
-    return as_csv(["network", "set", "sigma", "image", *results[0].means(), "seconds"], rows)
+    return as_csv(["network", "set", "sigma", "image", *results[0].means(), "seconds", "jpeg"], rows)
 
 
 FILES: dict[str, Callable[[Comparison], bytes]] = {

@@ -13,7 +13,7 @@ from mtsnet_arch.data.images import Pixels
 from mtsnet_arch.data.pairing import ImageSet
 from mtsnet_arch.data.tensors import to_pixels
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.inference.evaluation import Evaluation, Sample, Score
+from mtsnet_arch.inference.evaluation import Evaluation, Listed, Sample, Score
 from mtsnet_arch.inference.metrics import Metric
 from mtsnet_arch.inference.summary import SIDE, count_parameters
 from mtsnet_arch.networks import ImageNetwork
@@ -41,10 +41,13 @@ class Case:
     set_name: str
     images: ImageSet
     sigma: float | None
+    jpeg: int | None = None
+    listed: Listed | None = None
 
     @property
     def name(self) -> str:
-        return self.set_name if self.sigma is None else f"{self.set_name}, sigma {self.sigma:g}"
+        levels = {"sigma": self.sigma, "JPEG": self.jpeg}
+        return ", ".join([self.set_name, *(f"{kind} {level:g}" for kind, level in levels.items() if level is not None)])
 
 
 class Crop(NamedTuple):
@@ -78,7 +81,9 @@ class Comparison:
         self.contenders, self.cases, self.metrics = contenders, cases, metrics
         self.results: dict[tuple[Contender, Case], Result] = {}
         self.evaluations = {
-            (contender, case): Evaluation(contender.network, case.images, case.sigma, metrics=metrics, **settings)
+            (contender, case): Evaluation(
+                contender.network, case.images, case.sigma, case.jpeg, case.listed, metrics=metrics, **settings
+            )
             for case in cases
             for contender in contenders
         }

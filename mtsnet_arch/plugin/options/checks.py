@@ -9,7 +9,7 @@ from pathlib import Path
 
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 
-from mtsnet_arch.degradations import parse_steps
+from mtsnet_arch.data.degradations import parse_steps
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.layers.limits import LIMITS
 from mtsnet_arch.plugin.options.registries import is_ours, is_the_users, named

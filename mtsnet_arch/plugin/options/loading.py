@@ -35,16 +35,19 @@ class Checked[Settings](dict[str, Any]):
         return type(self)(self | values, self.settings)
 
 
+def import_for(values: dict[str, Any], path: Path) -> None:
+    """Runs the imports of the file at `path`, and notes in its `values` where they were found."""
+    if imports := values.get("imports"):
+        values["imports"] = locate_imports(map(str, imports if isinstance(imports, list) else [imports]), path.parent)
+        search_also(path.parent.resolve())
+        run_imports(values["imports"])
+
+
 def read_values(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The file's values, with its imports run, and its network read from the pretrained weights if left out."""
     values = read_option_file(path, overrides)
     with blaming(str(path)):
-        if imports := values.get("imports"):
-            values["imports"] = locate_imports(
-                map(str, imports if isinstance(imports, list) else [imports]), path.parent
-            )
-            search_also(path.parent.resolve())
-            run_imports(values["imports"])
+        import_for(values, path)
         pretrained = section(values, "path").get("pretrain_network_g")
         if isinstance(pretrained, str) and "type" not in section(values, "network_g"):
             with blaming("network_g has no type, so it is read from path:pretrain_network_g"):

@@ -8,10 +8,10 @@ import torch
 from basicsr.utils.dist_util import get_dist_info
 from basicsr.utils.registry import DATASET_REGISTRY
 
+from mtsnet_arch.data.degradations import Degradation, Patches, Range, Step, parse_steps
+from mtsnet_arch.data.degradations.steps import BenchmarkNoise, GaussianNoise, ListedNoise
 from mtsnet_arch.data.pairing import ImageSet
-from mtsnet_arch.data.tensors import to_tensor
-from mtsnet_arch.degradations import Degradation, Patches, Range, Step, parse_steps
-from mtsnet_arch.degradations.steps import BenchmarkNoise, GaussianNoise, ListedNoise
+from mtsnet_arch.data.planes import to_planes
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.faults import blaming
@@ -67,11 +67,11 @@ class _Images(torch.utils.data.Dataset[dict[str, Any]]):
             clean, degraded = self.degradation.patch(gt, lq, patches, rng)
         else:
             gt, degraded = self.degradation.whole(gt, lq)
-            clean = to_tensor(gt, settings.in_ch)
+            clean = to_planes(gt, settings.in_ch)
         gt_path = self.images.gt.locate(pair.gt)
         lq_path = self.images.lq.locate(pair.lq) if self.images.lq and pair.lq else gt_path
         paths = {"gt_path": gt_path, "lq_path": lq_path, "name": pair.name}
-        return {"gt": clean, "lq": degraded, **paths}
+        return {"gt": torch.from_numpy(clean), "lq": torch.from_numpy(degraded), **paths}
 
 
 @DATASET_REGISTRY.register()

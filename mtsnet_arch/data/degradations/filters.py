@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from mtsnet_arch.data.tensors import LUMA
-from mtsnet_arch.degradations.base import Planes
+from mtsnet_arch.data.planes import Planes
 
 
 def blur(image: Planes, sigma: float) -> Planes:
@@ -27,10 +26,6 @@ def resize(image: Planes, height: int, width: int) -> Planes:
 
     method = cv2.INTER_AREA if height < image.shape[1] else cv2.INTER_CUBIC
     return np.stack([cv2.resize(plane, (width, height), interpolation=method) for plane in image])
-
-
-def luma(image: Planes) -> Planes:
-    return image if len(image) == 1 else LUMA[0] * image[:1] + LUMA[1] * image[1:2] + LUMA[2] * image[2:]
 
 
 def quantise(image: Planes) -> Planes:

@@ -1,16 +1,19 @@
 """The simple steps."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Self
 
 import imagecodecs
 import numpy as np
 from numpy.random import Generator
 
-from mtsnet_arch.degradations import filters
-from mtsnet_arch.degradations.base import MOST_ZOOM, Planes, Probability, Range, Step, between
+from mtsnet_arch.data.degradations import filters
+from mtsnet_arch.data.degradations.base import MOST_ZOOM, Probability, Range, Step, between
+from mtsnet_arch.data.planes import Planes, from_planes, luma, to_planes
+from mtsnet_arch.errors import InputError
 
 JPEG_BLOCK = 16  # with halved chroma
+JPEG_LONGEST_SIDE = 65500 - JPEG_BLOCK
 
 
 class GaussianNoise(Step):
@@ -45,6 +48,11 @@ class BenchmarkNoise(GaussianNoise):
 
     name = "benchmark_noise"
 
+    @classmethod
+    def at(cls, sigma: float) -> Self:
+        """Unchecked, as `evaluate --sigma` has no upper limit."""
+        return cls.model_construct(sigma=Range(sigma, sigma))
+
     def noise(self, shape: tuple[int, ...], sigma: float, rng: Generator) -> Planes:
         channels, height, width = shape
         noise = np.random.RandomState(0).normal(0, sigma, (height, width, channels))
@@ -67,20 +75,21 @@ class Jpeg(Step):
     shift_probability: Probability = 0
 
     def apply(self, image: Planes, rng: Generator) -> Planes:
+        if max(image.shape) > JPEG_LONGEST_SIDE:
+            raise InputError(f"a side of {max(image.shape):,} pixels is past JPEG's limit of {JPEG_LONGEST_SIDE:,}")
         quality = int(rng.integers(round(self.quality.low), round(self.quality.high) + 1))
         chroma = "444" if rng.random() < self.full_chroma_probability else "420"
         top, left = rng.integers(JPEG_BLOCK, size=2) * (rng.random() < self.shift_probability)
-        samples = (image.clip(0, 1) * 255).round().astype(np.uint8)
+        samples = from_planes(image)
         if top or left:
-            samples = np.pad(samples, ((0, 0), (top, 0), (left, 0)), "symmetric")
-        content = imagecodecs.jpeg8_encode(np.stack(list(samples), -1), quality, subsampling=chroma, optimize=False)
-        decoded = np.atleast_3d(imagecodecs.jpeg8_decode(content))[top:, left:]
-        return np.divide(decoded.transpose(2, 0, 1), 255, dtype=np.float32, order="C")
+            samples = np.pad(samples, ((top, 0), (left, 0), (0, 0)), "symmetric")
+        content = imagecodecs.jpeg8_encode(np.ascontiguousarray(samples), quality, subsampling=chroma, optimize=False)
+        return to_planes(np.atleast_3d(imagecodecs.jpeg8_decode(content))[top:, left:])
 
 
 class Blur(Step):
     name = "blur"
-    sigma: Annotated[Range, between(0.1, 50)]
+    sigma: Annotated[Range, between(0.3, 50)]
 
     def apply(self, image: Planes, rng: Generator) -> Planes:
         return filters.blur(image, self.sigma.log_uniform(rng))
@@ -120,7 +129,7 @@ class Recolour(Step):
     def apply(self, image: Planes, rng: Generator) -> Planes:
         if rng.random() < self.shuffle_probability:
             image = image[rng.permutation(len(image))]
-        grey = filters.luma(image)
+        grey = luma(image)
         image = (grey + (image - grey) * self.saturation.uniform(rng)).clip(0, 1) ** self.gamma.log_uniform(rng)
         haze = self.haze.uniform(rng)
         tints = np.array([self.tint.log_uniform(rng) for _ in image], np.float32)[:, None, None]

@@ -7,12 +7,11 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
+from mtsnet_arch.data.planes import Planes
 from mtsnet_arch.errors import InputError, require_choice, suggest
 
-type Planes = NDArray[Any]  # float32 [C, H, W], with 1 or 3 channels, where white is 1
 Probability = Annotated[float, Field(ge=0, le=1)]
 MOST_STEPS, MOST_ZOOM = 200, 8
 STEPS: dict[str, type["Step"]] = {}
@@ -129,7 +128,9 @@ def _entries(values: Any, where: str, total: Iterator[int]) -> Iterator[tuple[st
 def _parse_list(values: Any, where: str, total: Iterator[int]) -> list[Step]:
     steps = []
     for place, settings in _entries(values, where, total):
-        name = str(settings.pop("type", None))
+        if "type" not in settings:
+            raise InputError(f"{place}:type is missing. {suggest('', STEPS)}")
+        name = str(settings.pop("type"))
         require_choice(f"{place}:type", name, STEPS)
         if name == OneOf.name and "choices" in settings:
             settings["choices"] = [
@@ -157,7 +158,8 @@ def _build[Built: Settings](kind: type[Built], settings: dict[str, Any], where: 
         place = ":".join([where, *map(str, problem["loc"][:1])])
         if problem["type"] == "missing":
             raise InputError(f"{place} is missing") from error
-        raise InputError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from error
+        message = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{place}: {message}, got {problem['input']!r:.80}") from error
 
 
 def _check_order(steps: Sequence[Step], where: str, is_degraded: bool) -> bool:

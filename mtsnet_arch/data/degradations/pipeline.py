@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from mtsnet_arch.data.bicubic import downscale
 from mtsnet_arch.data.crops import random_patch
+from mtsnet_arch.data.degradations.base import Step, choose
 from mtsnet_arch.data.picture import Pixels
-from mtsnet_arch.data.tensors import to_pixels, to_tensor
-from mtsnet_arch.degradations.base import Step, choose
+from mtsnet_arch.data.planes import Planes, from_planes, to_planes
+from mtsnet_arch.errors import InputError
 
 
 class Patches(NamedTuple):
@@ -36,14 +35,21 @@ class Degradation:
     scale: int = 1
     channels: int | None = None
 
-    def whole(self, gt: Pixels, lq: Pixels | None = None) -> tuple[Pixels, Tensor]:
+    def whole(self, gt: Pixels, lq: Pixels | None = None) -> tuple[Pixels, Planes]:
         """The target and the input. The pixels are the seed, so an image is degraded alike wherever it is stored."""
-        rng = np.random.default_rng(zlib.crc32(np.ascontiguousarray(gt).data) if self.steps else 0)
+        rng = np.random.default_rng(zlib.crc32(np.ascontiguousarray(gt).data))
         for_target, for_input = self._choose(rng)
         sides = self._sides(_retouch(for_target, gt, rng), lq)
-        return sides[0], _apply(for_input, to_tensor(sides[-1], self.channels), rng)
+        return sides[0], _apply(for_input, to_planes(sides[-1], self.channels), rng)
 
-    def patch(self, gt: Pixels, lq: Pixels | None, patches: Patches, rng: Generator) -> tuple[Tensor, Tensor]:
+    def stored(self, gt: Pixels, lq: Pixels | None = None) -> list[Pixels]:
+        """The target, and the input if it differs, clipped and rounded to the target's depth."""
+        if not self.steps:
+            return self._sides(gt, lq)
+        gt, degraded = self.whole(gt, lq)
+        return [gt, from_planes(degraded, gt.dtype)]
+
+    def patch(self, gt: Pixels, lq: Pixels | None, patches: Patches, rng: Generator) -> tuple[Planes, Planes]:
         """The target and the input, of a random square."""
         for_target, for_input = self._choose(rng)
         if for_target:
@@ -52,9 +58,9 @@ class Degradation:
         sides = random_patch(self._sides(gt, lq), patches.size // self.scale, patches.flip, patches.rotate, rng)
         # A grey photo reaches a colour network as three equal channels, with equal noise.
         is_grey = patches.grey_probability > 0 and rng.random() < patches.grey_probability
-        tensors = [to_tensor(side, 1 if is_grey else self.channels) for side in sides]
-        shape = self.channels or -1, -1, -1
-        return tensors[0].expand(shape), _apply(for_input, tensors[-1], rng).expand(shape)
+        planes = [to_planes(side, 1 if is_grey else self.channels) for side in sides]
+        clean, degraded = planes[0], _apply(for_input, planes[-1], rng)
+        return (clean.repeat(3, 0), degraded.repeat(3, 0)) if is_grey and self.channels == 3 else (clean, degraded)
 
     def _choose(self, rng: Generator) -> tuple[list[Step], list[Step]]:
         chosen = list(choose(self.steps, rng))
@@ -63,16 +69,17 @@ class Degradation:
     def _sides(self, gt: Pixels, lq: Pixels | None) -> list[Pixels]:
         if lq is None and self.scale > 1:
             gt = gt[: len(gt) // self.scale * self.scale, : gt.shape[1] // self.scale * self.scale]
+            if not gt.size:
+                raise InputError(f"an image was resized to less than the scale, {self.scale}; raise `factor`")
             lq = downscale(gt, self.scale)
         return [gt] if lq is None else [gt, lq]
 
 
-def _apply(steps: Sequence[Step], image: Tensor, rng: Generator) -> Tensor:
-    planes = image.numpy()
+def _apply(steps: Sequence[Step], image: Planes, rng: Generator) -> Planes:
     for step in steps:
-        planes = step.apply(planes, rng).astype(np.float32, order="C", copy=False)
-    return torch.from_numpy(planes)
+        image = step.apply(image, rng).astype(np.float32, order="C", copy=False)
+    return image
 
 
 def _retouch(steps: Sequence[Step], gt: Pixels, rng: Generator) -> Pixels:
-    return to_pixels(_apply(steps, to_tensor(gt), rng), gt.dtype) if steps else gt
+    return from_planes(_apply(steps, to_planes(gt), rng), gt.dtype) if steps else gt

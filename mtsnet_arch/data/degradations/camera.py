@@ -9,8 +9,9 @@ from typing import Annotated
 import numpy as np
 from numpy.random import Generator
 
-from mtsnet_arch.degradations import filters
-from mtsnet_arch.degradations.base import Planes, Range, Step, between
+from mtsnet_arch.data.degradations import filters
+from mtsnet_arch.data.degradations.base import Range, Step, between
+from mtsnet_arch.data.planes import Planes, luma
 
 GAMMA = 2.2
 MID_GREY = 0.18
@@ -43,8 +44,8 @@ class CameraNoise(Step):
 
     def apply(self, image: Planes, rng: Generator) -> Planes:
         clean = np.broadcast_to(image.clip(0, 1), (3, *image.shape[1:]))
-        noise = self._process(self._develop(clean, rng), filters.luma(clean), rng)
-        return (image + (noise if len(image) == 3 else filters.luma(noise))).clip(0, 1)
+        noise = self._process(self._develop(clean, rng), luma(clean), rng)
+        return (image + (noise if len(image) == 3 else luma(noise))).clip(0, 1)
 
     def _develop(self, clean: Planes, rng: Generator) -> Planes:
         """The sensor's noise, as it shows after demosaicing, the colour matrix and the tone curve."""
@@ -69,14 +70,14 @@ class CameraNoise(Step):
 
     def _process(self, noise: Planes, grey: Planes, rng: Generator) -> Planes:
         """The camera's own noise reduction, which spares edges, and its sharpening."""
-        luma = filters.luma(noise)
+        light = luma(noise)
         contrast = filters.blur(np.abs(grey - filters.blur(grey, 1.5)), 1.5)
         edges = contrast / (contrast + EDGE.log_uniform(rng))
-        chroma = _smooth(noise - luma, self.chroma_smoothing.uniform(rng), SURVIVING.log_uniform(rng) ** 2, rng)
+        chroma = _smooth(noise - light, self.chroma_smoothing.uniform(rng), SURVIVING.log_uniform(rng) ** 2, rng)
         surviving = SURVIVING.log_uniform(rng)
-        luma = _smooth(luma, self.luma_smoothing.uniform(rng), surviving + (1 - surviving) * edges, rng)
-        luma += self.sharpening.uniform(rng) * (luma - filters.blur(luma, rng.uniform(0.6, 1.5)))
-        return luma + chroma * self.chroma_strength.uniform(rng)
+        light = _smooth(light, self.luma_smoothing.uniform(rng), surviving + (1 - surviving) * edges, rng)
+        light += self.sharpening.uniform(rng) * (light - filters.blur(light, rng.uniform(0.6, 1.5)))
+        return light + chroma * self.chroma_strength.uniform(rng)
 
 
 def _saturate(image: Planes, factor: float) -> Planes:
