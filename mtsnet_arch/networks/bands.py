@@ -47,6 +47,7 @@ class BandedNetwork(ImageNetwork):
     """Its body maps an image of whole windows, either at once or through its stages."""
 
     embed_dim: int
+    unshuffle = 1  # the side of the square of pixels that each of its features stands for
 
     @abstractmethod
     def body(self, x: Tensor) -> Tensor: ...
@@ -57,7 +58,10 @@ class BandedNetwork(ImageNetwork):
 
     @override
     def whole_pixels(self) -> int:
-        return WHOLE_VALUES // (self.embed_dim * max(1, self.upscale**2 // 2))  # an upsampler's features count too
+        return WHOLE_VALUES // (self._values_per_pixel() * max(1, self.upscale**2 // 2))  # an upsampler's count too
+
+    def _values_per_pixel(self) -> int:
+        return max(self.embed_dim // self.unshuffle**2, self.in_chans)
 
     @override
     def widest_in_bands(self) -> int | None:
@@ -70,7 +74,7 @@ class BandedNetwork(ImageNetwork):
             return None
         if any(part._forward_hooks or part._forward_pre_hooks for part in self.built_from):
             return None
-        return Pipeline(self.stages(), self.embed_dim, self.size_multiple[0], self.upscale)
+        return Pipeline(self.stages(), self._values_per_pixel(), self.size_multiple[0], self.upscale)
 
     def run_body(self, x: Tensor) -> Tensor:
         """In bands if the image is large, and otherwise at once."""
