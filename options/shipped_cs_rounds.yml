@@ -11,11 +11,9 @@ datasets:
     type: MTSCleanDataset
     dataroot_gt: datasets/photos/mixed/train/gt.lmdb
     gt_size: 128
-    batch_size_per_gpu: 3
-    num_worker_per_gpu: 0
-    iters: [4000, 2000]
-    gt_sizes: [64, 128]
-    mini_batch_sizes: [3, 1]
+    batch_size_per_gpu: 4
+    num_worker_per_gpu: 1
+    pin_memory: true
   val:
     name: held_out
     type: MTSCleanDataset
@@ -42,6 +40,8 @@ train:
   scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [6000], restart_weights: [1], eta_mins: [2.0e-5]}
   # Measurement files name their operator, so it must not move.
   lr_multipliers: {sensing: 0, gate: 0.003, back_projection: 0.01}
+  # One patch in ten has noise, so that the rounds do not come to rely on exact measurements.
+  measurement_noises: [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1.5, 5]
   pixel_opt: {type: LogMSELoss}
   grad_clip: 0.1
 

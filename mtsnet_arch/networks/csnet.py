@@ -183,10 +183,10 @@ class MTSCSNet(ImageNetwork):
                 image = image + self.data_consistency * self.back_projection(measurements - self.sensing(image))
         return crop(image, *size)
 
-    def forward(self, image: Tensor, noise: float = 0.0) -> Tensor:
-        """Sense and reconstruct, with Gaussian noise of deviation `noise` on the measurements."""
+    def forward(self, image: Tensor, noise: float | Tensor = 0.0) -> Tensor:
+        """Sense and reconstruct, with Gaussian noise on the measurements: one deviation, or [B, 1, 1, 1] of them."""
         measurements = self.sense(image)
-        if noise:
+        if isinstance(noise, Tensor) or noise:
             measurements = measurements + noise * torch.randn_like(measurements)
         return self.reconstruct(measurements, (image.shape[2], image.shape[3]))
 

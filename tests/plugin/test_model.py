@@ -10,7 +10,7 @@ from basicsr.models.base_model import BaseModel
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mtsnet_arch import MTSNet, load_network
+from mtsnet_arch import MTSCSNet, MTSNet, load_network
 from mtsnet_arch.plugin.options.loading import Checked
 from mtsnet_arch.plugin.options.optimisers import SCHEDULERS
 from mtsnet_arch.plugin.patches.steps import Steps
@@ -144,3 +144,17 @@ def test_measurement_noise_lowers_the_score_and_the_ratio_is_logged(train):
     logs = [train(*sensing, f"name=at{noise}", f"measurement_noise={noise}") for noise in (0, 50)]
     clean, noisy = (float(re.search(r"# psnr: (\S+)", log)[1]) for log in logs)
     assert clean > noisy + 3 and "True ratio on held: 160.00%" in logs[0]
+
+
+def test_each_patch_draws_its_measurement_noise_and_validation_has_none(train, monkeypatch):
+    noises, forward = [], MTSCSNet.forward
+    monkeypatch.setattr(MTSCSNet, "forward", lambda *all: noises.append(all[2:]) or forward(*all))
+    train(
+        "network_g={type: MTSCSNet, ratio: 0.5, num_blocks: 0}",
+        "datasets:val={name: held, type: MTSCleanDataset, dataroot_gt: data/gt}",
+        "train:measurement_noises=[0, 51]",
+        "datasets:train:batch_size_per_gpu=16",
+        "datasets:train:dataset_enlarge_ratio=4",
+    )
+    drawn = [(255 * noise).round().flatten().tolist() for (noise,) in filter(None, noises)]
+    assert noises[-1] == () and all(set(batch) == {0, 51} for batch in drawn) and drawn[-1] != drawn[-2]

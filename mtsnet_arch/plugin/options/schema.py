@@ -126,6 +126,7 @@ class Train(Section):
     compile: bool = False
     max_skipped_steps: PositiveInt = 5
     lr_multipliers: dict[str, NonNegativeFloat] | None = None
+    measurement_noises: Annotated[list[NonNegativeFloat], Field(min_length=1)] | None = None
 
 
 class Metric(Built):

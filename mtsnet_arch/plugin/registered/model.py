@@ -27,7 +27,7 @@ class MTSNetModel(Supervision, SRModel, Mends):
 
     option_keys = frozenset(
         {"measurement_noise", "tile", "round_output", "iters", "gt_sizes", "mini_batch_sizes"}
-        | {"grad_clip", "accumulation_steps", "precision", "compile", "lr_multipliers"}
+        | {"grad_clip", "accumulation_steps", "precision", "compile", "lr_multipliers", "measurement_noises"}
     )
     judges_itself = True
 
@@ -54,6 +54,9 @@ class MTSNetModel(Supervision, SRModel, Mends):
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.recipe.precision == "float16")
         self.stages = stages_after(self.settings)
         self.stage: Stage | None = None
+        if self.recipe.measurement_noises and not isinstance(self.get_bare_model(self.net_g), MTSCSNet):
+            raise InputError("train:measurement_noises needs network_g:type: MTSCSNet")
+        self.deviations = torch.tensor(self.recipe.measurement_noises or [], device=self.device) / 255
 
     def setup_optimizers(self) -> None:
         named = dict(self.get_bare_model(self.net_g).named_parameters())
@@ -119,7 +122,7 @@ class MTSNetModel(Supervision, SRModel, Mends):
         precision = getattr(torch, self.recipe.precision)
         mixed = nullcontext() if precision == torch.float32 else torch.autocast(self.device.type, precision)
         with mixed, blaming("network_g does not suit the data"):
-            output = self.forward_pass(lq, *self.forward_arguments).float()
+            output = self.forward_pass(lq, *self._measurement_noise(len(lq))).float()
             if output.shape != gt.shape:
                 raise InputError(f"it gives {list(output.shape)} for a target of {list(gt.shape)}; check scale")
         losses = {}
@@ -130,6 +133,11 @@ class MTSNetModel(Supervision, SRModel, Mends):
             both = zip(("l_percep", "l_style"), self.cri_perceptual(output, gt), strict=True)
             losses |= {name: loss * share for name, loss in both if loss is not None}
         return losses
+
+    def _measurement_noise(self, patches: int) -> tuple[Any, ...]:
+        if not self.recipe.measurement_noises:
+            return self.forward_arguments
+        return (self.deviations[torch.randint(len(self.deviations), (patches, 1, 1, 1), device=self.device)],)
 
     def _apply_gradient(self, norm: Tensor) -> None:
         if self.recipe.grad_clip:
