@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mtsnet_arch.errors import InputError, is_out_of_memory
-from mtsnet_arch.kernels.cpu.memory import free_idle
+from mtsnet_arch.kernels.cpu.memory import release_memory
 from mtsnet_arch.layers.padding import Size
 from mtsnet_arch.networks import ImageNetwork, as_network
 from mtsnet_arch.networks.measuring import placement
@@ -123,7 +123,7 @@ def fill_by_tiles(
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
-        free_idle()  # out here, where the traceback no longer holds the failed tile's tensors
+        release_memory()  # out here, where the traceback no longer holds the failed tile's tensors
         rows, columns = _largest(tiles)
         side = math.isqrt(rows * columns)
         while math.prod(_largest(tiles)) >= rows * columns:

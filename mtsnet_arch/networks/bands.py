@@ -8,10 +8,11 @@ from typing import Any, override
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cpu.memory import free_idle, round_up
+from mtsnet_arch.kernels.cpu.memory import release_memory
 from mtsnet_arch.layers.stages import Stage
 from mtsnet_arch.networks.base import ImageNetwork
 from mtsnet_arch.ops.backends import is_being_transformed
+from mtsnet_arch.rounding import round_up
 
 # Pixels times channels of the largest tensor that is computed whole. The CPU kernels hold five such.
 WHOLE_VALUES = 56 * 1024**2
@@ -39,7 +40,7 @@ class Pipeline:
                     output = band.new_empty(*band.shape[:2], x.shape[2] * self.upscale, band.shape[3])
                 output[:, :, top : top + band.shape[2]] = band
                 top += band.shape[2]
-        free_idle()  # the caller's copies of the whole image would come on top of the bands
+        release_memory()  # the caller's copies of the whole image would come on top of the bands
         return output
 
 

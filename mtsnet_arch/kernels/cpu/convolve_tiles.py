@@ -3,136 +3,151 @@
 A group of four output rows reads six input rows. Those are mixed into six points, each point is
 convolved along its row alone, and the results are mixed into the four rows: half the products.
 Every plane has the haloed pitch, so a shift by one tap is a shift of the whole plane.
+
+In the second-level cache: a tile of the input and one of the output, each as rows and as points.
+All the arithmetic is that of `products` and `dots`, which say what is in registers.
 """
 
 from typing import NamedTuple
 
-from mtsnet_arch.kernels.cpu.compiling import inline, read_record
-from mtsnet_arch.kernels.cpu.launch import next_task, share
-from mtsnet_arch.kernels.cpu.products import add_dots, matmul
-from mtsnet_arch.kernels.cpu.tiles import Image, Region, clear, gather, scatter, whole_vectors
+from mtsnet_arch.kernels.cpu.compiling import inline, placed, read_record, routine
+from mtsnet_arch.kernels.cpu.dots import add_dots
+from mtsnet_arch.kernels.cpu.launch import join, next_task, share
+from mtsnet_arch.kernels.cpu.lookahead import NO_LIST
+from mtsnet_arch.kernels.cpu.products import Matrix, Output, Rows, Size, matmul
+from mtsnet_arch.kernels.cpu.tiles import Image, Region, Tile, clear, gather, in_batch, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, load, load_splat, store
 
 GROUP_ROWS = 4
 POINTS = GROUP_ROWS + 2
 
 
-class Job(NamedTuple):
-    workers: int
-    x: int
-    y: int  # the output, or its gradient
-    channels: int
-    out_channels: int
-    height: int
-    width: int
-    tiles: int
-    rows: int
-    columns: int
-    to_points: int  # [POINTS][POINTS]
-    from_points: int  # [POINTS][GROUP_ROWS]
+class Layout(NamedTuple):
+    tiles: int  # in the whole batch
+    tiles_down: int
+    tiles_across: int
+    rows: int  # of a tile: whole groups
+    columns: int  # whole vectors
+    pitch: int  # with the halo
     plane_stride: int
     point_stride: int  # of a plane with one row for each group
-    scratch_stride: int
-    source: int
-    tile: int
+    point_pixels: int  # in such a plane, as far as a tap's shift allows
+
+
+class Buffers(NamedTuple):
+    source: int  # [channels] haloed planes
+    tile: int  # [out_channels] planes of the output, or of its gradient
     source_points: int  # [POINTS][channels] planes
     tile_points: int  # [POINTS][out_channels] planes
-    taps: int = 0  # [POINTS][3][out_channels][channels]: the weights, or their gradient
+
+
+class Job(NamedTuple):
+    layout: Layout
+    buffers: Buffers
+    x: Image  # the first of the batch
+    y: Image  # the output, or its gradient
+    to_points: int  # [POINTS][POINTS]
+    from_points: int  # [POINTS][GROUP_ROWS]
+    taps: int = 0  # [POINTS][3][out_channels][channels], as is their gradient in a worker's sums
     bias: int = 0
     residual: int = 0
-    grads_stride: int = 0
 
 
 @inline
-def _load_source(job: Job, own: int, task: int) -> tuple[int, Region]:
-    down, across = -(-job.height // job.rows), -(-job.width // job.columns)
-    sample, top, left = task // (down * across), task // across % down * job.rows, task % across * job.columns
-    image = job.x + sample * job.channels * job.height * job.width, job.height, job.width
-    pitch = job.columns + 2
-    gather(job.channels, image, (top - 1, left - 1, job.rows + 2, pitch), (own + job.source, job.plane_stride, pitch))
-    for channel in range(job.channels):
-        for group in range(job.rows // GROUP_ROWS):
-            rows = own + job.source + channel * job.plane_stride + group * GROUP_ROWS * pitch
-            target = own + job.source_points + channel * job.point_stride + group * pitch
-            mixing = job.to_points, POINTS, 1
-            matmul((POINTS, pitch, POINTS), mixing, (rows, pitch), (target, job.channels * job.point_stride), False)
-    return sample, (top, left, job.rows, job.columns)
+def _locate(layout: Layout, tile: int) -> tuple[int, Region]:
+    """Its sample, and its region of the output."""
+    strip, across = divmod(tile, layout.tiles_across)
+    sample, down = divmod(strip, layout.tiles_down)
+    return sample, Region(down * layout.rows, across * layout.columns, layout.rows, layout.columns)
 
 
 @inline
-def _output_image(job: Job, base: int, sample: int) -> Image:
-    return base + sample * job.out_channels * job.height * job.width, job.height, job.width
+def _group(layout: Layout, planes: int, points: int, channels: int, channel: int, group: int) -> tuple[Rows, Rows]:
+    """One channel's group, as rows and as points."""
+    rows = planes + channel * layout.plane_stride + group * GROUP_ROWS * layout.pitch
+    first_point = points + channel * layout.point_stride + group * layout.pitch
+    return Rows(rows, layout.pitch), Rows(first_point, channels * layout.point_stride)
 
 
-@inline
-def _output_group(job: Job, own: int, channel: int, group: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Its rows and its points, as matrices."""
-    pitch = job.columns + 2
-    rows = own + job.tile + channel * job.plane_stride + group * GROUP_ROWS * pitch
-    points = own + job.tile_points + channel * job.point_stride + group * pitch
-    return (rows, pitch), (points, job.out_channels * job.point_stride)
+@routine
+def _load_source(layout: Layout, buffers: Buffers, image: Image, region: Region, to_points: int) -> None:
+    haloed = Region(region.top - 1, region.left - 1, region.rows + 2, layout.pitch)
+    gather(image, haloed, Tile(buffers.source, layout.plane_stride, layout.pitch))
+    for channel in range(image.planes):
+        for group in range(layout.rows // GROUP_ROWS):
+            rows, points = _group(layout, buffers.source, buffers.source_points, image.planes, channel, group)
+            matmul(
+                Size(POINTS, layout.pitch, POINTS), Matrix(to_points, POINTS, 1), rows, points, Output.STORE, NO_LIST
+            )
 
 
-@inline
-def _point_planes(job: Job, own: int, point: int) -> tuple[int, int, int]:
-    """The source's and the tile's first plane, and the floats in each."""
-    source = own + job.source_points + point * job.channels * job.point_stride
-    tile = own + job.tile_points + point * job.out_channels * job.point_stride
-    return source, tile, whole_vectors(job.rows // GROUP_ROWS * (job.columns + 2) - 2)
-
-
-@inline
-def _convolve_point(job: Job, own: int, point: int) -> None:
-    source, tile, pixels = _point_planes(job, own, point)
-    for tap in range(3):
-        weights = job.taps + (3 * point + tap) * job.out_channels * job.channels, job.channels, 1
-        shifted, target = (source + tap, job.point_stride), (tile, job.point_stride)
-        matmul((job.out_channels, pixels, job.channels), weights, shifted, target, tap > 0)
-
-
-def forward_worker(job_address: int, worker: int) -> None:
-    job = read_record(Job, job_address, 0)
-    own = worker * job.scratch_stride
-    tile, shape = (own + job.tile, job.plane_stride, job.columns + 2), (GROUP_ROWS, job.columns, POINTS)
+def forward_worker(team: int, index: int) -> None:
+    worker = join(team, index)
+    job = read_record(Job, worker.job, 0)
+    layout, buffers, channels, out_channels = (
+        job.layout,
+        placed(job.buffers, worker.scratch),
+        job.x.planes,
+        job.y.planes,
+    )
+    tile, stride = Tile(buffers.tile, layout.plane_stride, layout.pitch), layout.point_stride
     while True:
-        task = next_task(job_address)
-        if task >= job.tiles:
+        task = next_task(team)
+        if task >= layout.tiles:
             return
-        sample, region = _load_source(job, own, task)
+        sample, region = _locate(layout, task)
+        _load_source(layout, buffers, in_batch(job.x, sample), region, job.to_points)
         for point in range(POINTS):
-            _convolve_point(job, own, point)
+            for tap in range(3):
+                matmul(
+                    Size(out_channels, layout.point_pixels, channels),
+                    Matrix(job.taps + (3 * point + tap) * out_channels * channels, channels, 1),
+                    Rows(buffers.source_points + point * channels * stride + tap, stride),
+                    Rows(buffers.tile_points + point * out_channels * stride, stride),
+                    Output.ADD if tap else Output.STORE,
+                    NO_LIST,
+                )
         if job.residual:
-            gather(job.out_channels, _output_image(job, job.residual, sample), region, tile)
-        for channel in range(job.out_channels):
-            for group in range(job.rows // GROUP_ROWS):
-                rows, points = _output_group(job, own, channel, group)
-                matmul(shape, (job.from_points, 1, GROUP_ROWS), points, rows, job.residual != 0)
+            gather(in_batch(Image(job.residual, out_channels, job.y.height, job.y.width), sample), region, tile)
+        size, mixing = Size(GROUP_ROWS, layout.columns, POINTS), Matrix(job.from_points, 1, GROUP_ROWS)
+        for channel in range(out_channels):
+            for group in range(layout.rows // GROUP_ROWS):
+                rows, points = _group(layout, buffers.tile, buffers.tile_points, out_channels, channel, group)
+                matmul(size, mixing, points, rows, Output.ADD if job.residual else Output.STORE, NO_LIST)
             if job.bias:
-                plane, bias = own + job.tile + channel * job.plane_stride, load_splat(job.bias + channel)
-                for at in range(plane, plane + job.rows * (job.columns + 2), LANES):
+                plane, bias = buffers.tile + channel * layout.plane_stride, load_splat(job.bias + channel)
+                for at in range(plane, plane + layout.rows * layout.pitch, LANES):
                     store(at, load(at) + bias)
-        scatter(job.out_channels, _output_image(job, job.y, sample), region, tile, False)
+        scatter(in_batch(job.y, sample), region, tile, accumulate=False)
 
 
-def weight_grad_worker(job_address: int, worker: int) -> None:
-    job = read_record(Job, job_address, 0)
-    own, grads = worker * job.scratch_stride, job.taps + worker * job.grads_stride
-    tile, shape = (own + job.tile, job.plane_stride, job.columns + 2), (POINTS, job.columns, GROUP_ROWS)
-    clear(own + job.source, job.scratch_stride)  # the sums run over the gaps between rows too
-    start, stop = share(job.tiles, worker, job.workers)
+def weight_grad_worker(team: int, index: int) -> None:
+    worker = join(team, index)
+    job = read_record(Job, worker.job, 0)
+    layout, buffers, channels, out_channels = (
+        job.layout,
+        placed(job.buffers, worker.scratch),
+        job.x.planes,
+        job.y.planes,
+    )
+    stride = layout.point_stride
+    # The sums run over the gaps between rows too.
+    clear(buffers.source, buffers.tile_points + POINTS * out_channels * stride - buffers.source)
+    start, stop = share(layout.tiles, worker.number, worker.workers)
     for task in range(start, stop):
-        sample, region = _load_source(job, own, task)
-        gather(job.out_channels, _output_image(job, job.y, sample), region, tile)
-        for channel in range(job.out_channels):
-            for group in range(job.rows // GROUP_ROWS):
-                rows, points = _output_group(job, own, channel, group)
-                matmul(shape, (job.from_points, GROUP_ROWS, 1), rows, points, False)
+        sample, region = _locate(layout, task)
+        _load_source(layout, buffers, in_batch(job.x, sample), region, job.to_points)
+        gather(in_batch(job.y, sample), region, Tile(buffers.tile, layout.plane_stride, layout.pitch))
+        size, mixing = Size(POINTS, layout.columns, GROUP_ROWS), Matrix(job.from_points, GROUP_ROWS, 1)
+        for channel in range(out_channels):
+            for group in range(layout.rows // GROUP_ROWS):
+                rows, points = _group(layout, buffers.tile, buffers.tile_points, out_channels, channel, group)
+                matmul(size, mixing, rows, points, Output.STORE, NO_LIST)
         for point in range(POINTS):
-            source, grad, pixels = _point_planes(job, own, point)
             for tap in range(3):
                 add_dots(
-                    (job.out_channels, job.channels, pixels),
-                    (grad, job.point_stride),
-                    (source + tap, job.point_stride),
-                    (grads + (3 * point + tap) * job.out_channels * job.channels, job.channels),
+                    Size(out_channels, channels, layout.point_pixels),
+                    Rows(buffers.tile_points + point * out_channels * stride, stride),
+                    Rows(buffers.source_points + point * channels * stride + tap, stride),
+                    Rows(worker.sums + (3 * point + tap) * out_channels * channels, channels),
                 )

@@ -1,84 +1,120 @@
-"""The depthwise 3x3 convolution, one plane at a time, so that its taps stay in registers.
+"""The depthwise gate: two planes, a pair, are each convolved with nine taps, and the results multiplied.
 
-A haloed plane has `rows + 2` rows of `columns + 2` floats with no gap between them; its
-interior is a whole number of vectors wide. Other planes are `rows` by `columns`. Loops walk
-down a column of vectors, so each row is read once.
+A haloed plane has `rows + 2` rows of `columns + 2` floats with no gap between them; its interior is a whole
+number of vectors wide. Other planes are `rows` by `columns`.
+
+In registers: both sides' taps, and each side's two unfinished rows, one vector wide. Loops walk down such a column
+of vectors, so each input row is read once. The sides share a loop so that neither waits on its own sums.
+In cache: the planes, which a product has just written.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from mtsnet_arch.kernels.cpu.compiling import inline
+from mtsnet_arch.kernels.cpu.compiling import inline, routine
+from mtsnet_arch.kernels.cpu.products import Rows
 from mtsnet_arch.kernels.cpu.vectors import LANES, add_lane_sums, fma, load, load_splat, splat, store
 
+TAPS = 9
 Vectors = Any  # a tuple of them, which only compiled code can hold
 
 
-@inline
-def _three_taps(weights: int, step: int) -> Vectors:
-    return load_splat(weights), load_splat(weights + step), load_splat(weights + 2 * step)
+class Planes(NamedTuple):
+    """How many pairs there are, and their shape."""
+
+    pairs: int
+    rows: int
+    columns: int
+    haloed_stride: int
+
+
+class Side(NamedTuple):
+    """One side of a run of pairs."""
+
+    planes: int  # haloed
+    taps: int  # [pairs][TAPS]
+    carried: int  # [pairs][2 * columns]: the unfinished sums of the two rows below the planes
+
+
+class SideGrads(NamedTuple):
+    planes: int  # haloed; each is replaced by its gradient
+    taps: int  # [pairs][TAPS]
+    grad_taps: int
+    grad_side: (
+        int  # one haloed plane of working memory: zero on its halo, a vector before it, and a row and a vector after
+    )
 
 
 @inline
-def _taps(weights: int, step: int) -> Vectors:
-    return _three_taps(weights, step), _three_taps(weights + 3 * step, step), _three_taps(weights + 6 * step, step)
-
-
-@inline
-def _shifts(at: int) -> Vectors:
-    return load(at), load(at + 1), load(at + 2)
-
-
-@inline
-def _weigh(taps: Vectors, values: Vectors, total: Any) -> Any:
-    return fma(taps[2], values[2], fma(taps[1], values[1], fma(taps[0], values[0], total)))
+def _taps(first: int, step: int) -> Vectors:
+    return (
+        (load_splat(first), load_splat(first + step), load_splat(first + 2 * step)),
+        (load_splat(first + 3 * step), load_splat(first + 4 * step), load_splat(first + 5 * step)),
+        (load_splat(first + 6 * step), load_splat(first + 7 * step), load_splat(first + 8 * step)),
+    )
 
 
 @inline
 def _next_row(at: int, taps: Vectors, pending: Vectors) -> Vectors:
     """Read one input row. It completes one output row, and adds to the two pending after it."""
-    values = _shifts(at)
-    started = fma(taps[0][2], values[2], fma(taps[0][1], values[1], taps[0][0] * values[0]))
-    return _weigh(taps[2], values, pending[0]), (_weigh(taps[1], values, pending[1]), started)
+    (upper, middle, lower), west, centre, east = taps, load(at), load(at + 1), load(at + 2)
+    complete = fma(lower[2], east, fma(lower[1], centre, fma(lower[0], west, pending[0])))
+    continued = fma(middle[2], east, fma(middle[1], centre, fma(middle[0], west, pending[1])))
+    return complete, (continued, fma(upper[2], east, fma(upper[1], centre, upper[0] * west)))
 
 
 @inline
-def convolve_side(
-    size: tuple[int, int],
-    plane: int,
-    weights: int,
-    output: tuple[int, int, bool],
-    carry: tuple[int, bool],
-    grads: tuple[int, int],
-) -> None:
-    """Convolve a haloed plane. An address of 0 leaves its step out.
+def _first_rows(at: int, pitch: int, taps: Vectors) -> Vectors:
+    """What is pending after two rows."""
+    return _next_row(at + pitch, taps, _next_row(at, taps, (splat(0.0), splat(0.0)))[1])[1]
 
-    Args:
-        output: a plane for the result, a plane to multiply it by first, and whether to add and not store.
-        carry: `2 * columns` floats for the unfinished sums of the next two rows, and whether to resume
-            from them. The plane then lacks its first two rows.
-        grads: the product's gradient, and a haloed plane whose interior gets the other side's.
-    """
-    (rows, columns), (target, factor, accumulate), (carried, resumes), (grad, grad_other) = size, output, carry, grads
-    pitch, taps = columns + 2, _taps(weights, 1)
-    for column in range(0, columns, LANES):
-        sums, at = carried + 2 * column, plane + column
-        if resumes:
-            pending = load(sums), load(sums + LANES)
-        else:
-            pending = _next_row(at + pitch, taps, _next_row(at, taps, (splat(0.0), splat(0.0)))[1])[1]
-            at += 2 * pitch
-        for row in range(rows):
-            side, pending = _next_row(at + row * pitch, taps, pending)
-            pixel = row * columns + column
-            if grad:
-                store(grad_other + (row + 1) * pitch + column + 1, side * load(grad + pixel))
-            if accumulate:
-                store(target + pixel, fma(side, load(factor + pixel), load(target + pixel)))
-            elif target:
-                store(target + pixel, side * load(factor + pixel) if factor else side)
-        if carried:
-            store(sums, pending[0])
-            store(sums + LANES, pending[1])
+
+@routine
+def gate(shape: Planes, left: Side, right: Side, products: Rows, accumulate: bool, resumes: bool) -> None:
+    """Store or add each pair's product. If it `resumes` from the tile above, the planes lack their first two rows."""
+    pitch = shape.columns + 2
+    for pair in range(shape.pairs):
+        left_taps, right_taps = _taps(left.taps + TAPS * pair, 1), _taps(right.taps + TAPS * pair, 1)
+        for column in range(0, shape.columns, LANES):
+            at, carry = pair * shape.haloed_stride + column, 2 * (pair * shape.columns + column)
+            if resumes:
+                left_pending = load(left.carried + carry), load(left.carried + carry + LANES)
+                right_pending = load(right.carried + carry), load(right.carried + carry + LANES)
+            else:
+                left_pending = _first_rows(left.planes + at, pitch, left_taps)
+                right_pending = _first_rows(right.planes + at, pitch, right_taps)
+                at += 2 * pitch
+            for row in range(shape.rows):
+                left_value, left_pending = _next_row(left.planes + at + row * pitch, left_taps, left_pending)
+                right_value, right_pending = _next_row(right.planes + at + row * pitch, right_taps, right_pending)
+                target = products.address + pair * products.stride + row * shape.columns + column
+                store(target, fma(left_value, right_value, load(target)) if accumulate else left_value * right_value)
+            store(left.carried + carry, left_pending[0])
+            store(left.carried + carry + LANES, left_pending[1])
+            store(right.carried + carry, right_pending[0])
+            store(right.carried + carry + LANES, right_pending[1])
+
+
+@routine
+def gate_backward(shape: Planes, left: SideGrads, right: SideGrads, grad_products: Rows, products: int) -> None:
+    """The products are computed again, and stored as their gradients are laid out, unless `products` is absent."""
+    pitch = shape.columns + 2
+    for pair in range(shape.pairs):
+        left_taps, right_taps = _taps(left.taps + TAPS * pair, 1), _taps(right.taps + TAPS * pair, 1)
+        for column in range(0, shape.columns, LANES):
+            at = pair * shape.haloed_stride + column
+            left_pending = _first_rows(left.planes + at, pitch, left_taps)
+            right_pending = _first_rows(right.planes + at, pitch, right_taps)
+            for row in range(shape.rows):
+                left_value, left_pending = _next_row(left.planes + at + (row + 2) * pitch, left_taps, left_pending)
+                right_value, right_pending = _next_row(right.planes + at + (row + 2) * pitch, right_taps, right_pending)
+                pixel = pair * grad_products.stride + row * shape.columns + column
+                grad, interior = load(grad_products.address + pixel), (row + 1) * pitch + column + 1
+                store(left.grad_side + interior, right_value * grad)
+                store(right.grad_side + interior, left_value * grad)
+                if products:
+                    store(products + pixel, left_value * right_value)
+        _convolve_backward(shape, left, pair)
+        _convolve_backward(shape, right, pair)
 
 
 @inline
@@ -86,29 +122,26 @@ def _add_products(totals: Vectors, values: Vectors, factor: Any) -> Vectors:
     return fma(values[0], factor, totals[0]), fma(values[1], factor, totals[1]), fma(values[2], factor, totals[2])
 
 
-@inline
-def convolve_backward(size: tuple[int, int], plane: int, grad_side: int, weights: int, grad_weights: int) -> None:
-    """Add to the weights' gradient, and replace a haloed plane by its own.
-
-    `grad_side` is haloed too. It is zero on its halo, and for a row and a vector beyond its end.
-    """
-    rows, columns = size
-    pitch, zero = columns + 2, splat(0.0)
+@routine
+def _convolve_backward(shape: Planes, side: SideGrads, pair: int) -> None:
+    """From the gradient in `grad_side`, add to that of the taps, and replace the plane by its own."""
+    plane, pitch, zero = side.planes + pair * shape.haloed_stride, shape.columns + 2, splat(0.0)
     upper = middle = lower = zero, zero, zero
-    for column in range(0, columns, LANES):
+    for column in range(0, shape.columns, LANES):
         above = beside = zero
-        for row in range(rows + 2):
+        for row in range(shape.rows + 2):
             at = row * pitch + column
-            values, below = _shifts(plane + at), load(grad_side + at + pitch + 1)
+            values = load(plane + at), load(plane + at + 1), load(plane + at + 2)
+            below = load(side.grad_side + at + pitch + 1)
             upper, middle = _add_products(upper, values, below), _add_products(middle, values, beside)
             lower = _add_products(lower, values, above)
             above, beside = beside, below
-    add_lane_sums(grad_weights, *(upper + middle + lower))
+    add_lane_sums(side.grad_taps + TAPS * pair, *(upper + middle + lower))
 
-    taps = _taps(weights + 8, -1)
+    flipped = _taps(side.taps + TAPS * pair + TAPS - 1, -1)
     for column in range(0, pitch, LANES):  # the last vector runs on into the next row, and is right there too
-        first = grad_side + column - 1
-        pending = _next_row(first, taps, (zero, zero))[1]
-        for row in range(rows + 2):
-            value, pending = _next_row(first + (row + 1) * pitch, taps, pending)
+        first = side.grad_side + column - 1
+        pending = _next_row(first, flipped, (zero, zero))[1]
+        for row in range(shape.rows + 2):
+            value, pending = _next_row(first + (row + 1) * pitch, flipped, pending)
             store(plane + row * pitch + column, value)

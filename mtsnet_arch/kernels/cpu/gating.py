@@ -1,105 +1,128 @@
 """Laying out the gate's and the feed-forward's arguments for the kernels that they share."""
 
-import numpy as np
+from functools import lru_cache
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cpu.gating_tiles import Job, backward_worker, forward_worker
+from mtsnet_arch.kernels.cpu import gating_backward, gating_forward
+from mtsnet_arch.kernels.cpu.bfloat16 import packed_weights, values_per_word
+from mtsnet_arch.kernels.cpu.gating_tiles import Layout, Weights
 from mtsnet_arch.kernels.cpu.launch import count_workers, launch
-from mtsnet_arch.kernels.cpu.memory import (
-    Floats,
-    PartialSums,
-    address,
-    allocate,
-    even_part,
-    floats,
-    round_up,
-    scratch,
-    spread_stride,
-)
-from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
+from mtsnet_arch.kernels.cpu.lookahead import list_size
+from mtsnet_arch.kernels.cpu.memory import add_up, address, allocate, floats, lay_out, part, spread_stride, zeros
+from mtsnet_arch.kernels.cpu.products import choose_matmul
 from mtsnet_arch.kernels.cpu.vectors import LANES
+from mtsnet_arch.rounding import ceil_div, even_part, round_up
 
-# Larger tiles waste less on their halo, and smaller ones suit the cache.
+# Rows and columns. Larger tiles waste less on their halo, and smaller ones suit the cache.
 FORWARD_TILE, BACKWARD_TILE = (8, 128), (16, 64)
-GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 72
+# Pairs at a time. The feed-forward adds each chunk to the whole output tile, so it needs larger ones.
+GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 48
+
+
+class _Plan(NamedTuple):
+    layout: Layout
+    buffers: Any
+    scratch: int
+    tasks: int
+
+
+@lru_cache(256)
+def _plan(image: torch.Size, expand: torch.Size, hidden: int | None, is_backward: bool) -> _Plan:
+    batch, channels, height, width = image
+    pairs, groups = hidden or channels, channels // (expand[1] - 1)
+    # The multiple of eight fills the products' blocks, and keeps packed words whole.
+    chunk = round_up(even_part(hidden, FEED_FORWARD_CHUNK), 8) if hidden else GATE_CHUNK
+    most_rows, most_columns = BACKWARD_TILE if is_backward else FORWARD_TILE
+    rows, columns = even_part(height, most_rows), round_up(even_part(width, most_columns), LANES)
+    haloed, plane = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)
+    layout = Layout(
+        batch=batch,
+        channels=channels,
+        height=height,
+        width=width,
+        heads=expand[0] // (2 * pairs),
+        pairs=pairs,
+        groups=groups,
+        group_planes=expand[1],
+        is_feed_forward=hidden is not None,
+        tile_rows=rows,
+        tile_columns=columns,
+        chunk=chunk,
+        haloed_stride=haloed,
+        plane_stride=plane,
+    )
+    strips, source = ceil_div(height, rows), (channels + groups) * haloed
+    shared = {"source": source, "inverse_spreads": haloed, "left": chunk * haloed, "right": chunk * haloed}
+    if is_backward:
+        grads = {
+            "grad_source": source,
+            "grad_left": 2 * haloed,
+            "grad_right": 2 * haloed,
+            "grad_tile": channels * plane,
+        }
+        sizes = gating_backward.Buffers(**shared, **grads, products=chunk * plane, grad_products=chunk * plane)
+        return _Plan(layout, *lay_out(sizes), batch * ceil_div(strips, 2))
+    carried, wanted = 2 * expand[0] * columns, list_size(2 * channels * (rows + 1))
+    forward_sizes = gating_forward.Buffers(
+        **shared, products=chunk * plane, tile=channels * plane, carried=carried, wanted=wanted
+    )
+    return _Plan(layout, *lay_out(forward_sizes), batch * strips * ceil_div(width, columns))
 
 
 class Gating:
-    """One call. It owns every array whose address the kernel gets."""
+    """One call. Without `project` it is the gate's."""
 
     def __init__(self, x: Tensor, expand: Tensor, bias: Tensor, depthwise: Tensor, project: Tensor | None) -> None:
         self.x, self.depthwise = floats(x), floats(depthwise)
-        self.expand = np.concatenate([floats(expand), floats(bias)[:, None]], 1)
+        self.expand = torch.cat([floats(expand), floats(bias).unsqueeze(1)], 1)
         self.project = None if project is None else floats(project)
+        self.hidden = None if project is None else project.shape[1]
 
-    def forward(self, precision: torch.dtype, residual: Floats | None) -> Tensor:
-        y, per_word = allocate(*self.x.shape), values_per_word(precision)
-        expand, project = (None if one is None else packed(one, per_word, 1) for one in (self.expand, self.project))
-        residual = residual if project is None else self.x
-        addresses = {"residual": address(residual), "expand": address(expand), "project": address(project)}
-        launch(forward_worker, self._job(y, backward=False)._replace(per_word=per_word, **addresses))
-        return torch.from_numpy(y)
+    def forward(self, precision: torch.dtype, residual: Tensor | None) -> Tensor:
+        plan = _plan(self.x.shape, self.expand.shape, self.hidden, is_backward=False)
+        y, per_word, expand, project = (
+            torch.from_numpy(allocate(*self.x.shape)),
+            values_per_word(precision),
+            self.expand,
+            self.project,
+        )
+        if per_word == 2:
+            expand, project = packed_weights(expand), None if project is None else packed_weights(project)
+        job = gating_forward.Job(
+            plan.layout,
+            plan.buffers,
+            Weights(address(expand), address(self.depthwise), address(project)),
+            x=address(self.x),
+            residual=address(residual if project is None else self.x),
+            y=address(y),
+            per_word=per_word,
+            matmul=choose_matmul(per_word),
+        )
+        launch(gating_forward.forward_worker, job, count_workers(plan.tasks), plan.scratch)
+        return y
 
     def backward(self, grad: Tensor) -> list[Tensor]:
         """Gradients of x, expand, bias, depthwise and project (empty for the gate)."""
+        plan = _plan(self.x.shape, self.expand.shape, self.hidden, is_backward=True)
         grad_y, grad_x = floats(grad), torch.from_numpy(allocate(*self.x.shape)).zero_()
-        job = self._job(grad_y, backward=True)
-        shapes = [self.expand.shape, self.depthwise.shape, (0,) if self.project is None else self.project.shape]
-        sums = PartialSums(job.workers, shapes)
-        outputs = dict(zip(("grad_expand", "grad_depthwise", "grad_project"), map(address, sums.arrays), strict=True))
-        for parity in (0, 1):
-            launch(
-                backward_worker,
-                job._replace(grad_x=address(grad_x.numpy()), grads_stride=sums.stride, parity=parity, **outputs),
+        shapes = self.expand.shape, self.depthwise.shape, torch.Size([plan.layout.channels, self.hidden or 0])
+        offsets, size = lay_out(Weights(*(shape.numel() for shape in shapes)))
+        sums = zeros(count_workers(plan.tasks), size)
+        for first_strip in (0, 1):
+            job = gating_backward.Job(
+                plan.layout,
+                plan.buffers,
+                Weights(address(self.expand), address(self.depthwise), address(self.project)),
+                grads=offsets,
+                x=address(self.x),
+                grad_y=address(grad_y),
+                grad_x=address(grad_x),
+                first_strip=first_strip,
             )
-        expand, depthwise, project = sums.total()
-        return [grad_x, *(torch.from_numpy(a.copy()) for a in (expand[:, :-1], expand[:, -1], depthwise, project))]
-
-    def _job(self, y: Floats, backward: bool) -> Job:
-        batch, channels, height, width = self.x.shape
-        pairs = channels if self.project is None else self.project.shape[1]
-        groups = channels // (self.expand.shape[1] - 1)
-        chunk = GATE_CHUNK if self.project is None else FEED_FORWARD_CHUNK
-        most_rows, most_columns = BACKWARD_TILE if backward else FORWARD_TILE
-        rows, columns = even_part(height, most_rows), round_up(even_part(width, most_columns), LANES)
-        strips = -(-height // rows)
-        workers = count_workers(batch * (-(-strips // 2) if backward else strips * -(-width // columns)))
-        haloed_stride, plane_stride = spread_stride((rows + 2) * (columns + 2) + LANES), spread_stride(rows * columns)
-        buffers = {
-            "source": (channels + groups) * haloed_stride,
-            "inverse_spreads": haloed_stride,
-            "expanded": 2 * chunk * haloed_stride,
-            "products": chunk * plane_stride,
-            "tile": channels * plane_stride,
-        }
-        if backward:
-            buffers |= {
-                "grad_source": buffers["source"],
-                "grad_products": buffers["products"],
-                "grad_sides": 4 * haloed_stride,
-            }
-        else:
-            buffers |= {"side": plane_stride, "carried": 2 * len(self.expand) * columns}
-        return Job(
-            workers=workers,
-            x=address(self.x),
-            y=address(y),
-            expand=address(self.expand),
-            depthwise=address(self.depthwise),
-            project=address(self.project),
-            batch=batch,
-            channels=channels,
-            height=height,
-            width=width,
-            heads=len(self.expand) // (2 * pairs),
-            pairs=pairs,
-            groups=groups,
-            tile_rows=rows,
-            tile_columns=columns,
-            chunk=chunk,
-            haloed_stride=haloed_stride,
-            plane_stride=plane_stride,
-            per_word=1,
-            **scratch(workers, buffers),
-        )
+            launch(gating_backward.backward_worker, job, len(sums), plan.scratch, sums)
+        total = add_up(sums)
+        expand, depthwise, project = (part(total, *place) for place in zip(offsets, shapes, strict=True))
+        return [grad_x, *(torch.from_numpy(one.copy()) for one in (expand[:, :-1], expand[:, -1], depthwise, project))]

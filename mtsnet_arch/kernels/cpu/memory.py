@@ -4,31 +4,25 @@ import math
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mtsnet_arch.rounding import round_up
+
 Floats = NDArray[np.float32]
 LINE = 16  # floats in a cache line
-SMALLEST_REUSED = 2**17
+SMALLEST_REUSED = 2**17  # floats; malloc itself reuses smaller blocks
 MOST_IDLE = 3 * 2**27  # floats: 1.5 GiB
 
 _thread_state = threading.local()
 _idle: dict[int, deque[Floats]] = {}
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
-def even_part(size: int, most: int) -> int:
-    """The size of the fewest equal parts, none over `most`, that cover `size`."""
-    return -(-size // -(-size // most))
 
 
 def spread_stride(size: int) -> int:
@@ -36,13 +30,16 @@ def spread_stride(size: int) -> int:
     return round_up(size, 2 * LINE) + LINE
 
 
-def floats(tensor: Tensor) -> Floats:
-    # After a kernel has emptied the caches, each call into torch costs many times one into NumPy.
-    return np.ascontiguousarray((tensor if tensor.dtype == torch.float32 else tensor.float()).numpy(force=True))
+def floats(tensor: Tensor) -> Tensor:
+    """As kernels read it. They have emptied the caches, so even a call into torch that does nothing is slow."""
+    is_ready = tensor.dtype is torch.float32 and tensor.is_contiguous() and not tensor.is_neg()
+    return tensor if is_ready else tensor.float().resolve_neg().contiguous()
 
 
-def address(array: Floats | None) -> int:
-    return 0 if array is None else array.__array_interface__["data"][0] // 4
+def address(array: Tensor | NDArray[Any] | None) -> int:
+    if array is None:
+        return 0
+    return (array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data_ptr()) // 4
 
 
 def allocate(*shape: int) -> Floats:
@@ -80,7 +77,13 @@ def _release(memory: Floats) -> None:
         _idle.setdefault(memory.size, deque()).append(memory)
 
 
-def free_idle() -> None:
+def release_memory() -> None:
+    """Give back the memory that the CPU kernels keep for their next call, which is up to 1.5 GiB.
+
+    It is safe at any time. Tensors that are still alive keep theirs, so delete them first.
+    """
+    global _thread_state
+    _thread_state = threading.local()
     _idle.clear()
 
 
@@ -92,32 +95,24 @@ def zeros(*shape: int) -> Floats:
 
 def arena(size: int) -> Floats:
     """This thread's working memory, kept between calls."""
-    if getattr(_thread_state, "arena", np.empty(0)).size < size:
-        _thread_state.arena = allocate(size)
-    return _thread_state.arena
+    memory = getattr(_thread_state, "arena", None)
+    if memory is None or memory.size < size:
+        memory = _thread_state.arena = allocate(size)
+    return memory
 
 
-def scratch(workers: int, sizes: Mapping[str, int]) -> dict[str, int]:
-    """Job fields for named buffers: worker 0's address of each, and `scratch_stride` to the next worker's."""
-    *offsets, stride = accumulate(map(spread_stride, sizes.values()), initial=0)
-    base = address(arena(workers * stride))
-    return {name: base + offset for name, offset in zip(sizes, offsets, strict=True)} | {"scratch_stride": stride}
+def lay_out[Record: tuple[int, ...]](sizes: Record) -> tuple[Record, int]:
+    """The offsets of buffers of these sizes, one after another, and their total size."""
+    *offsets, total = accumulate(map(spread_stride, sizes), initial=0)
+    return type(sizes)(*offsets), total
 
 
-class PartialSums:
-    """Zeroed gradients of the given shapes, one set per worker, `stride` floats apart."""
+def part(memory: Floats, offset: int, shape: Sequence[int]) -> Floats:
+    return memory[offset : offset + math.prod(shape)].reshape(shape)
 
-    def __init__(self, workers: int, shapes: Sequence[tuple[int, ...]]) -> None:
-        sizes = [math.prod(shape) for shape in shapes]
-        starts = list(accumulate((round_up(size, LINE) for size in sizes), initial=0))
-        self.stride = starts[-1]
-        self._sets = zeros(workers, self.stride)
-        self.arrays = [
-            self._sets[0, start : start + size].reshape(shape)
-            for start, size, shape in zip(starts, sizes, shapes, strict=False)
-        ]
 
-    def total(self) -> list[Floats]:
-        for other in self._sets[1:]:
-            self._sets[0] += other
-        return self.arrays
+def add_up(sums: Floats) -> Floats:
+    """The total of the workers' gradients, in the first one's memory."""
+    for other in sums[1:]:
+        sums[0] += other
+    return sums[0]

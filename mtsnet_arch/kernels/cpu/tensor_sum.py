@@ -2,138 +2,156 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from mtsnet_arch.kernels.cpu.launch import count_workers, launch, table
-from mtsnet_arch.kernels.cpu.memory import (
-    Floats,
-    PartialSums,
-    address,
-    allocate,
-    floats,
-    round_up,
-    scratch,
-    spread_stride,
-    zeros,
-)
-from mtsnet_arch.kernels.cpu.pairs import packed, values_per_word
-from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS
-from mtsnet_arch.kernels.cpu.tensor_sum_tiles import STRIP_ROWS, Job, Scale, backward_worker, forward_worker
+from mtsnet_arch.kernels.cpu import tensor_sum_backward, tensor_sum_factors
+from mtsnet_arch.kernels.cpu.bfloat16 import values_per_word
+from mtsnet_arch.kernels.cpu.launch import Table, count_workers, launch
+from mtsnet_arch.kernels.cpu.lookahead import list_size
+from mtsnet_arch.kernels.cpu.memory import add_up, address, allocate, floats, lay_out, part, spread_stride, zeros
+from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, choose_matmul
+from mtsnet_arch.kernels.cpu.tensor_sum_factors import Factor, fill_matrices, sum_of_blocks
+from mtsnet_arch.kernels.cpu.tensor_sum_tiles import STRIP_ROWS, Buffers, Job, Layout, forward_worker
+from mtsnet_arch.kernels.cpu.tiles import Image
 from mtsnet_arch.kernels.cpu.vectors import LANES
+from mtsnet_arch.rounding import ceil_div, round_up
 
-SMALLEST_TILE = 32
+# Small windows are repeated until a tile's side reaches the first, in and out, unless it would pass the second.
+SMALLEST_TILE, LARGEST_TILE = 32, 128
 
 
-def _tile_side(factors: Sequence[Floats], side: int, must_divide: bool) -> tuple[int, int]:
+def _tile_side(factors: Sequence[torch.Size], side: int, must_divide: bool) -> tuple[int, int]:
     """The tile's size along one axis, before and after the layer."""
-    period = math.lcm(*(factor.shape[1] for factor in factors))
-    _, window, out_window = factors[0].shape
-    repeats = min(
-        -(-SMALLEST_TILE // min(period, period * out_window // window)), max(1, 128 // period), side // period
-    )
+    period = math.lcm(*(window for _, window, _ in factors))
+    _, window, out_window = factors[0]
+    enough = ceil_div(SMALLEST_TILE, min(period, period * out_window // window))
+    repeats = min(enough, max(1, LARGEST_TILE // period), side // period)
     while must_divide and side % (period * repeats):
         repeats -= 1
     return period * repeats, period * repeats * out_window // window
 
 
-def _diagonal(matrix: Floats, factor: Floats, side: int) -> Floats:
-    """A view [windows, T, size in, size out] of the diagonal blocks of [T, rows, columns]."""
-    _, window, out_window = factor.shape
-    next_block = window * matrix.strides[1] + out_window * matrix.strides[2]
-    return np.lib.stride_tricks.as_strided(matrix, (side // window, *factor.shape), (next_block, *matrix.strides))
-
-
+@lru_cache(256)
 class _Plan:
-    """Tile sizes and block-diagonal factors. It owns every array whose address the kernel gets."""
+    """All that follows from the shapes."""
+
+    def __init__(self, image: torch.Size, shapes: tuple[torch.Size, ...], per_word: int, is_backward: bool) -> None:
+        batch, channels, height, width = image
+        out_channels, terms = shapes[2][2], max(shape[0] for shape in shapes)
+        tile_height, out_tile_height = _tile_side(shapes[0::3], height, must_divide=True)
+        tile_width, out_tile_width = _tile_side(shapes[1::3], width, must_divide=False)
+        pitch, out_pitch = round_up(tile_width, LANES), round_up(out_tile_width, LANES)
+        down, across = height // tile_height, ceil_div(width, tile_width)
+        can_pack = channels >= BLOCK_ROWS and not any(window % 2 for _, window, _ in shapes)
+        self.out_shape = batch, out_channels, down * out_tile_height, width * out_tile_width // tile_width
+        self.layout = layout = Layout(
+            channels=channels,
+            tiles=batch * down * across,
+            tiles_down=down,
+            tiles_across=across,
+            tile_height=tile_height,
+            tile_width=tile_width,
+            out_tile_height=out_tile_height,
+            out_tile_width=out_tile_width,
+            pitch=pitch,
+            out_pitch=out_pitch,
+            row_stride=spread_stride(channels * pitch),
+            plane_stride=spread_stride(STRIP_ROWS * out_pitch),
+            per_word=per_word if can_pack else 1,
+        )
+        self.buffers, self.scratch = lay_out(
+            Buffers(
+                source=tile_height * layout.row_stride,
+                inverse_spreads=tile_height * pitch,
+                after_height=STRIP_ROWS * terms * layout.row_stride,
+                after_width=terms * channels * layout.plane_stride,
+                strip=out_channels * layout.plane_stride,
+                wanted=list_size(channels * tile_height),
+                grad_source=tile_height * layout.row_stride if is_backward else 0,
+            )
+        )
+        self.factors: list[Factor] = []
+        self.matrices_size = 0
+        for first in range(0, len(shapes), 3):
+            self._place_scale(first, shapes)
+        self.sums_size = self.matrices_size
+        if is_backward:
+            for along_width in self.factors[1::3]:
+                self._place(
+                    along_width._replace(
+                        rows=along_width.terms * out_pitch, row_stride=pitch, in_stride=1, out_stride=pitch
+                    )
+                )
+        self.table, self.transposed_table = Table(self.factors), Table(self.factors[len(shapes) :])
+
+    def _place_scale(self, first: int, shapes: Sequence[torch.Size]) -> None:
+        layout, (terms, channels, out_channels) = self.layout, shapes[first + 2]
+
+        def place(index: int, side: int, rows: int, stride: int, term_stride: int, out_stride: int) -> None:
+            _, window, out_window = shapes[index]
+            self._place(
+                Factor(
+                    index, terms, window, out_window, side // window, 0, rows, stride, term_stride, stride, out_stride
+                )
+            )
+
+        stride = round_up(layout.out_tile_height * terms, LANES)
+        place(first, layout.tile_height, layout.tile_height, stride, term_stride=1, out_stride=terms)
+        stride = layout.out_pitch
+        place(
+            first + 1, layout.tile_width, terms * layout.pitch, stride, term_stride=layout.pitch * stride, out_stride=1
+        )
+        stride = round_up(out_channels, LANES)
+        place(first + 2, channels, terms * channels, stride, term_stride=channels * stride, out_stride=1)
+
+    def _place(self, factor: Factor) -> None:
+        self.factors.append(factor._replace(offset=self.matrices_size))
+        self.matrices_size += factor.rows * factor.row_stride
+
+
+class _Call:
+    """It owns every array whose address the kernels get."""
 
     def __init__(
-        self, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, factors: Sequence[Tensor], per_word: int
+        self, x: Tensor, norm: Sequence[Tensor | None], factors: Sequence[Tensor], per_word: int, is_backward: bool
     ) -> None:
-        self.x = floats(x)
-        self.norm = [None if tensor is None else floats(tensor) for tensor in (norm_weight, norm_bias)]
-        self.heights, self.widths, self.channels = ([floats(f) for f in factors[mode::3]] for mode in range(3))
-        batch, channels, height, width = x.shape
-        can_pair = channels >= BLOCK_ROWS and not any(factor.shape[1] % 2 for factor in factors)
-        self.per_word = per_word if can_pair else 1
-        self.tile_height, self.out_tile_height = _tile_side(self.heights, height, must_divide=True)
-        self.tile_width, self.out_tile_width = _tile_side(self.widths, width, must_divide=False)
-        self.pitch, self.out_pitch = round_up(self.tile_width, LANES), round_up(self.out_tile_width, LANES)
-        self.tiles = batch * (height // self.tile_height) * -(-width // self.tile_width)
-        self.workers = count_workers(self.tiles * -(-self.out_tile_height // STRIP_ROWS))
-        self.parts = -(-self.workers // self.tiles)
-        out_size = height * self.out_tile_height // self.tile_height, width * self.out_tile_width // self.tile_width
-        self.out_shape = (batch, self.channels[0].shape[2], *out_size)
-
-        self.dense_heights = [zeros(self.tile_height, self.out_tile_height, len(f)) for f in self.heights]
-        self.dense_widths = [zeros(len(f), self.pitch, self.out_pitch) for f in self.widths]
-        self.scales, self.matrices = [], []
-        for index, (along_height, along_width) in enumerate(zip(self.heights, self.widths, strict=True)):
-            dense = self.dense_heights[index], self.dense_widths[index]
-            blocks = self.diagonals(index, *dense)
-            blocks[0][:], blocks[1][:] = along_height, along_width
-            windows = (factor.shape[side] for side in (1, 2) for factor in (along_height, along_width))
-            by_depth_axis = zip((*dense, self.channels[index]), (0, 1, 1), strict=True)
-            self.matrices.append([packed(matrix, self.per_word, axis) for matrix, axis in by_depth_axis])
-            self.scales.append(Scale(len(along_height), *windows, *map(address, self.matrices[-1])))
-
-    def diagonals(self, index: int, dense_height: Floats, dense_width: Floats) -> tuple[Floats, Floats]:
-        return (
-            _diagonal(dense_height.transpose(2, 0, 1), self.heights[index], self.tile_height),
-            _diagonal(dense_width, self.widths[index], self.tile_width),
+        self.plan = plan = _Plan(x.shape, tuple([factor.shape for factor in factors]), per_word, is_backward)
+        self.x, self.norm = floats(x), [None if tensor is None else floats(tensor) for tensor in norm]
+        self.workers = count_workers(plan.layout.tiles * ceil_div(plan.layout.out_tile_height, STRIP_ROWS))
+        self.parts, self.num_scales = ceil_div(self.workers, plan.layout.tiles), len(factors) // 3
+        self.matrices, factors = allocate(plan.matrices_size), [floats(factor) for factor in factors]
+        tensors = Table(map(address, factors))
+        job = tensor_sum_factors.Job(
+            plan.table.address, len(plan.factors), tensors.address, address(self.matrices), plan.layout.per_word
         )
+        launch(fill_matrices, job)
 
-    def job(self, y: Floats, backward: bool) -> Job:
-        channels, out_channels = self.channels[0].shape[1:]
-        terms = max(map(len, self.channels))
-        row_stride, plane_stride = spread_stride(channels * self.pitch), spread_stride(STRIP_ROWS * self.out_pitch)
-        buffers = {
-            "source": self.tile_height * row_stride,
-            "inverse_spreads": self.tile_height * self.pitch,
-            "after_height": STRIP_ROWS * terms * row_stride,
-            "after_width": terms * channels * plane_stride,
-            "strip": out_channels * plane_stride,
-            "grad_source": self.tile_height * row_stride * backward,
-        }
-        self.scale_table = table(self.scales)
+    def job(self, y: Tensor) -> Job:
         return Job(
-            workers=self.workers,
-            x=address(self.x),
-            y=address(y),
+            self.plan.layout,
+            self.plan.buffers,
+            x=Image(address(self.x), *self.x.shape[1:]),
+            y=Image(address(y), *y.shape[1:]),
             norm_weight=address(self.norm[0]),
             norm_bias=address(self.norm[1]),
-            scales=self.scale_table.ctypes.data,
-            num_scales=len(self.scales),
-            channels=channels,
-            height=self.x.shape[2],
-            width=self.x.shape[3],
-            out_channels=out_channels,
-            out_height=y.shape[2],
-            out_width=y.shape[3],
-            tiles=self.tiles,
+            scales=self.plan.table.address,
+            num_scales=self.num_scales,
+            matrices=address(self.matrices),
             parts=self.parts,
-            tile_height=self.tile_height,
-            tile_width=self.tile_width,
-            out_tile_height=self.out_tile_height,
-            out_tile_width=self.out_tile_width,
-            pitch=self.pitch,
-            out_pitch=self.out_pitch,
-            row_stride=row_stride,
-            plane_stride=plane_stride,
-            per_word=self.per_word,
-            **scratch(self.workers, buffers),
+            matmul=choose_matmul(self.plan.layout.per_word),
         )
 
 
 def forward(
     precision: torch.dtype, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, *factors: Tensor
 ) -> Tensor:
-    plan = _Plan(x, norm_weight, norm_bias, factors, values_per_word(precision))
-    y = allocate(*plan.out_shape)
-    launch(forward_worker, plan.job(y, backward=False))
-    return torch.from_numpy(y)
+    call = _Call(x, (norm_weight, norm_bias), factors, values_per_word(precision), is_backward=False)
+    y = torch.from_numpy(allocate(*call.plan.out_shape))
+    launch(forward_worker, call.job(y), call.workers, call.plan.scratch)
+    return y
 
 
 def backward(
@@ -144,27 +162,18 @@ def backward(
     norm_bias: Tensor | None,
     *factors: Tensor,
 ) -> list[Tensor | None]:
-    plan = _Plan(x, norm_weight, norm_bias, factors, per_word=1)
-    grad_y, grad_x = floats(grad), allocate(plan.parts, *x.shape)
-    sums = PartialSums(
-        plan.workers, [(2, x.shape[1], LANES), *(matrix.shape for three in plan.matrices for matrix in three)]
+    call = _Call(x, (norm_weight, norm_bias), factors, per_word=1, is_backward=True)
+    plan, norm_shape = call.plan, (2, x.shape[1], LANES)
+    grad_y, grad_x = floats(grad), allocate(call.parts, *x.shape)
+    sums = zeros(call.workers, plan.sums_size + math.prod(norm_shape))
+    job = tensor_sum_backward.Job(
+        call.job(grad_y), plan.transposed_table.address, address(grad_x), len(x), grad_norm=plan.sums_size
     )
-    transposed = [allocate(*matrix.mT.shape) for matrix in plan.dense_widths]
-    for index, matrix in enumerate(transposed):
-        matrix[:] = plan.dense_widths[index].mT
-        height, width, channels = map(address, sums.arrays[1 + 3 * index : 4 + 3 * index])
-        plan.scales[index] = plan.scales[index]._replace(
-            along_width_transposed=address(matrix), grad_height=height, grad_width=width, grad_channels=channels
-        )
-    outputs = {"grad_x": address(grad_x), "grad_norm": address(sums.arrays[0]), "grads_stride": sums.stride}
-    launch(backward_worker, plan.job(grad_y, backward=True)._replace(batch_stride=x.numel(), **outputs))
-
-    norm, *dense = sums.total()
+    launch(tensor_sum_backward.backward_worker, job, call.workers, plan.scratch, sums)
+    total = add_up(sums)
     grads = [
-        grad_x.sum(0) if plan.parts > 1 else grad_x[0],
-        *(None if norm_weight is None else lanes.sum(1) for lanes in norm),
+        grad_x.sum(0) if call.parts > 1 else grad_x[0],
+        *(None if norm_weight is None else lanes.sum(1) for lanes in part(total, plan.sums_size, norm_shape)),
+        *(sum_of_blocks(total, factor) for factor in plan.factors[: len(factors)]),
     ]
-    for index in range(len(plan.scales)):
-        grads += [blocks.sum(0) for blocks in plan.diagonals(index, *dense[3 * index : 3 * index + 2])]
-        grads.append(dense[3 * index + 2].copy())
     return [None if array is None else torch.from_numpy(array) for array in grads]

@@ -2,23 +2,27 @@
 
 Kernels address memory with plain integers that count floats (the byte address over four), so
 `base + row * pitch` needs no array objects and compiles to bare pointer arithmetic.
+
+An `emit_` function writes LLVM's code while a kernel is being compiled, so Python's loops in it unroll.
+`instruction` turns one into something that a kernel can call.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _triple, TARGET_NAME, _features = cpu_target.target_context.codegen().magic_tuple()
 _is_arm = _triple.startswith(("aarch64", "arm64"))
 LANES = 16 if "+avx512f" in _features else 4 if _is_arm else 8
 REGISTERS = 32 if LANES == 16 or _is_arm else 16
 HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _features
+IS_AMD = "+sse4a" in _features
 
 FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
@@ -36,11 +40,37 @@ class VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, VECTOR)
 
 
-vector, integer = VectorType(), types.intp
+vector, integer, constant = VectorType(), types.intp, cgutils.intp_t
 
 
 def emit_pointer(builder: Any, address: Any, element: Any = FLOAT) -> Any:
-    return builder.inttoptr(builder.shl(address, cgutils.intp_t(2)), element.as_pointer())
+    return builder.inttoptr(builder.shl(address, constant(2)), element.as_pointer())
+
+
+def emit_step(builder: Any, pointer: Any, count: Any, stride: Any) -> Any:
+    return builder.gep(pointer, [builder.mul(count, stride)])
+
+
+def emit_vector_pointer(builder: Any, pointer: Any, index: int = 0, kind: Any = VECTOR) -> Any:
+    return builder.bitcast(builder.gep(pointer, [constant(index * LANES)]), kind.as_pointer())
+
+
+def emit_opaque(builder: Any, value: Any) -> Any:
+    """Hides how a value came about. LLVM would reach each row from the one before, in a chain that stalls the loop."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+
+def emit_cases(builder: Any, value: Any, choices: Iterable[int]) -> Iterator[int]:
+    """A switch. What is emitted while a choice is current runs when `value` equals it."""
+    done = builder.append_basic_block()
+    switch = builder.switch(value, done)
+    for choice in choices:
+        case = builder.append_basic_block()
+        switch.add_case(constant(int(choice)), case)
+        builder.position_at_end(case)
+        yield choice
+        builder.branch(done)
+    builder.position_at_end(done)
 
 
 def emit_splat(builder: Any, value: Any) -> Any:
@@ -121,10 +151,17 @@ def ones_in_lanes(builder: Any, start: Any, stop: Any) -> Any:
     return builder.uitofp(_emit_mask(builder, start, stop), VECTOR)
 
 
-@instruction(types.none(integer))
-def prefetch(builder: Any, address: Any) -> None:
+def emit_prefetch(builder: Any, address: Any) -> None:
     read, into_second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
     emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), emit_pointer(builder, address), read, into_second_level, data)
+
+
+prefetch = instruction(types.none(integer))(emit_prefetch)
+
+
+@instruction(types.none(integer, integer))
+def copy_float(builder: Any, target: Any, source: Any) -> None:
+    builder.store(builder.load(emit_pointer(builder, source)), emit_pointer(builder, target))
 
 
 @instruction(vector(types.float32))
@@ -152,7 +189,7 @@ def add_lane_sums(builder: Any, address: Any, *values: Any) -> None:
     """Add the sum of each vector's lanes to one of the nine floats at `address`."""
     sums = [emit_lane_sums(builder, list(values[first : first + 4])) for first in range(0, len(values), 4)]
     for index in range(len(values)):
-        pointer = builder.gep(emit_pointer(builder, address), [cgutils.intp_t(index)])
+        pointer = builder.gep(emit_pointer(builder, address), [constant(index)])
         total = builder.extract_element(sums[index // 4], cgutils.int32_t(index % 4))
         builder.store(builder.fadd(builder.load(pointer), total), pointer)
 
@@ -169,21 +206,18 @@ def emit_lane_sums(builder: Any, values: list[Any]) -> Any:
         return add_shuffled(first, second, order, [lane + 2 for lane in order])
 
     values = values + [VECTOR(None)] * (4 - len(values))
-    pairs = (interleave(*values[first : first + 2], 0, LANES, 1, LANES + 1) for first in (0, 2))
-    sums = interleave(next(pairs), next(pairs), 0, 1, LANES, LANES + 1)
+    halves = (interleave(*values[first : first + 2], 0, LANES, 1, LANES + 1) for first in (0, 2))
+    sums = interleave(next(halves), next(halves), 0, 1, LANES, LANES + 1)
     while (half := sums.type.count // 2) >= 4:
         sums = add_shuffled(sums, sums, list(range(half)), list(range(half, 2 * half)))
     return sums
 
 
-def _overload_arithmetic(operation: Any, opcode: str) -> None:
-    emit = instruction(vector(vector, vector))(lambda builder, left, right: getattr(builder, opcode)(left, right))
-
-    @overload(operation)
-    def implement(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
-        return (lambda left, right: emit(left, right)) if left == right == vector else None
+def _define_arithmetic(operation: Any, opcode: str) -> None:
+    type_callable(operation)(lambda _: lambda left, right: vector if left == right == vector else None)
+    lower_builtin(operation, vector, vector)(lambda _, builder, __, operands: getattr(builder, opcode)(*operands))
 
 
-_overload_arithmetic(operator.add, "fadd")
-_overload_arithmetic(operator.sub, "fsub")
-_overload_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
