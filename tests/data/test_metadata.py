@@ -211,3 +211,10 @@ def test_faulty_metadata_never_costs_the_picture(copy):
         for choice in ("safe", "all"):
             path = copy(source, OUTPUTS[trial % 5], choice)
             assert imagecodecs.imread(path).size == RGB.size
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_resolution_of_any_type_never_costs_a_jpeg(copy):
+    for kind, count in product(range(14), range(3)):
+        block = b"Exif\0\0II*\0" + struct.pack("<IHHHI4sI", 8, 1, Base.XResolution, kind, count, b"7", 0)
+        assert imagecodecs.imread(copy(by_pillow(RGB, "JPEG", exif=block), "png")).shape == RGB.shape

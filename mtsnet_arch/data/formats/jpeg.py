@@ -22,6 +22,13 @@ END = b"\xff\xd9"
 IPTC_RESOURCE = 0x0404
 
 
+class _Segments(JpegImageFile):
+    """Pillow looks into EXIF for a resolution as it opens a file, and some faulty tags make it give up."""
+
+    def getexif(self) -> Image.Exif:
+        return Image.Exif()
+
+
 def read_header(file: BinaryIO) -> Header:
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:  # so that only the header is read
         frame = imagecodecs.jpeg_info(mapped)
@@ -33,7 +40,7 @@ def read_header(file: BinaryIO) -> Header:
         # Pillow refuses these, and phones exceed its limit. It is asked only for metadata, so show it one pixel.
         stated, shown = struct.pack(">BHHB", bits, height, width, channels), struct.pack(">BHHB", 8, 1, 1, channels)
         described = io.BytesIO(file.read().replace(stated, shown))
-    info = JpegImageFile(described).info
+    info = _Segments(described).info
     scan_start, metadata = described.tell(), _metadata(info)
 
     def decode() -> Picture:
