@@ -130,6 +130,16 @@ def test_all_faults_are_named_at_once(train):
     assert all(re.search(pattern, fault) for pattern, fault in zip(expected, faults, strict=True))
 
 
+def test_a_wrong_type_hides_no_fault_of_its_section_and_causes_none(train):
+    wrong_types = "datasets:train:gt_size=big", "train:ema_decay=slow", "val:val_freq=often"
+    others = "datasets:train:prefetch_mode=cuda", "train:pixel_opt=~", "val:suffix=mine"
+    with pytest.raises(SystemExit) as refusal:
+        train(*STOCK, *wrong_types, *others)
+    heading, *faults = str(refusal.value).splitlines()
+    assert heading.endswith("has 6 faults:"), faults
+    assert all(any(override.partition("=")[0] in fault for fault in faults) for override in (*wrong_types, *others))
+
+
 def test_names_stay_as_typed_and_anchors_may_have_a_key_of_their_own(train, options, tmp_path):
     text = options.read_text().replace("name: run", "name: 1.10").replace("total_iter: 6", "total_iter: 010")
     options.write_text("rate: &rate 1e-3\n" + text.replace("0.001", "*rate"))

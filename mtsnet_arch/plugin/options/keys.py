@@ -3,6 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from typing import Any
 
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, LOSS_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
@@ -30,6 +31,21 @@ def typed[Parsed: schema.Section](kind: type[Parsed], values: Mapping[str, Any],
                 described.add(where)
                 faults.add(_describe(where, problem))
         return None
+
+
+def typed_in_part(values: dict[str, Any]) -> tuple[schema.Options | None, list[str]]:
+    """The options without their wrong values, and where those stood. A section goes with a key that it needs."""
+    values, left_out = deepcopy(values), list[str]()
+    while True:
+        try:
+            return schema.Options.model_validate(values), left_out
+        except ValidationError as error:
+            place = _place(values, error.errors()[0]["loc"], is_missing=False)
+        *parents, key = place.split(":")
+        if key not in section(values, *parents) or not (parents or key in schema.SECTIONS):
+            return None, left_out
+        del section(values, *parents)[key]
+        left_out.append(place)
 
 
 def _place(values: Any, path: tuple[Any, ...], is_missing: bool) -> str:

@@ -1,6 +1,7 @@
 """From an option file to checked options. Each way in checks them once."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from mtsnet_arch.plugin.options.checks import faults_of, size_faults
 from mtsnet_arch.plugin.options.faults import Faults, blaming
 from mtsnet_arch.plugin.options.files import anchored_keys, read_option_file
 from mtsnet_arch.plugin.options.imports import locate_imports, run_imports, search_also
-from mtsnet_arch.plugin.options.keys import check_dataset_keys, check_keys, section, typed
+from mtsnet_arch.plugin.options.keys import check_dataset_keys, check_keys, section, typed, typed_in_part
 from mtsnet_arch.plugin.options.registries import is_ours, keys_read_by, named
 from mtsnet_arch.plugin.options.schema import Dataset, Options
 
@@ -107,22 +108,25 @@ def _validate(values: dict[str, Any], is_train: bool, faults: Faults) -> Options
             del section(values, *keys)[name]  # how an override removes one
     values = values | {"path": values.get("path") or {}}
     options = typed(Options, values, faults)
-    parts = ["train", "val", "logger", "dist_params", *(f"datasets:{phase}" for phase in section(values, "datasets"))]
-    broken = tuple(part for part in parts if faults.concern(part))
     check_keys(values, faults)
-    if options is None:  # the sections whose types are right may still hold other faults
-        datasets = {
-            phase: one for phase, one in section(values, "datasets").items() if f"datasets:{phase}" not in broken
-        }
-        options = typed(Options, values | dict.fromkeys(broken) | {"datasets": datasets}, Faults(""))
+    left_out: list[str] = []
+    if options is None:  # the keys whose types are right may still hold other faults
+        options, left_out = typed_in_part(values)
     if options is None:
         faults.refuse_any()
     assert options is not None
     _fill_defaults(options)
     for fault in faults_of(options, is_train):
-        if not any(part in fault for part in broken if ":" in part or fault.startswith(part)):
+        if not any(_mentions(fault, place) for place in left_out):
             faults.add(fault)
     return options
+
+
+def _mentions(fault: str, place: str) -> bool:
+    """By its whole path, or by its last key alone in a fault of the same section."""
+    parent, _, key = place.rpartition(":")
+    spellings = [place, key] if fault.startswith(f"{parent}:") else [place]
+    return any(re.search(rf"(?<![\w:]){re.escape(spelling)}\b", fault) for spelling in spellings)
 
 
 def _fill_defaults(options: Options) -> None:

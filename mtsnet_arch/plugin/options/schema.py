@@ -25,7 +25,7 @@ Scale = Annotated[int, Field(gt=0, le=MAX_SCALE)]
 class Section(BaseModel):
     """Unknown keys pass here; `keys` judges them, because other people's classes may read them."""
 
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=())
 
     @field_validator("*", mode="before")
     @classmethod
