@@ -32,7 +32,9 @@ RELEASES = {
         "--no-binary basicsr\n"
         "basicsr==1.4.2 --hash=sha256:b89b595a87ef964cda9913b4d99380ddb6554c965577c0c10cb7b78e31301e87",
     ),
-    "cv2": Release("OpenCV", f"opencv-{sysconfig.get_platform()}", "--only-binary :all:\nopencv-python-headless>=4.10"),
+    "cv2": Release(
+        "OpenCV", f"opencv-{sysconfig.get_platform()}", "--only-binary :all:\nopencv-python-headless>=4.10.0.84"
+    ),
 }
 
 # Even to download a source release, pip asks setuptools for its name, which would run BasicSR's setup.py.
