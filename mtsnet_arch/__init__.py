@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mtsnet_arch.checkpoints import load_network as load_network
     from mtsnet_arch.checkpoints import save_network as save_network
     from mtsnet_arch.inference.tiling import restore as restore
+    from mtsnet_arch.kernels.cpu.memory import release_memory as release_memory
     from mtsnet_arch.layers import GTS as GTS
     from mtsnet_arch.layers import MHG as MHG
     from mtsnet_arch.layers import MTS as MTS
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "checkpoints": ("load_network", "save_network"),
     "inference.tiling": ("restore",),
+    "kernels.cpu.memory": ("release_memory",),
     "layers": ("GTS", "MHG", "MTS", "GatedFeedForward", "MTSBlock", "NonlinearLayer", "set_backend"),
     "networks": ("MTSCSNet", "MTSNet", "VanillaCNN", "VanillaMTSNet", "as_network"),
 }

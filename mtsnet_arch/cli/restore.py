@@ -18,6 +18,7 @@ from mtsnet_arch.cli.weights import (
     load,
 )
 from mtsnet_arch.errors import InputError, require_choice
+from mtsnet_arch.kernels.cpu.head_start import give_head_start
 
 Quality = Annotated[
     int | None, Option(min=1, max=100, help="Of lossy formats. Default: 95 for jpg, 90 for avif; webp is lossless.")
@@ -45,6 +46,7 @@ def restore(
     backend: Backend = "auto",
 ) -> None:
     """Restore pictures, keeping their bit depth, alpha, colour profile and the metadata that is safe to share."""
+    give_head_start()
     from mtsnet_arch.data import writing
     from mtsnet_arch.data.metadata import CHOICES
     from mtsnet_arch.inference.files import Restorer, plan_jobs

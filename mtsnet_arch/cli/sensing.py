@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from mtsnet_arch.cli.restore import Quality
 from mtsnet_arch.cli.weights import Device, Overwrite, Tile, Weights, load, refuse_existing
+from mtsnet_arch.kernels.cpu.head_start import give_head_start
 
 
 def sense(
@@ -36,6 +37,7 @@ def reconstruct(
     device: Device = "auto",
 ) -> None:
     """Reconstruct a picture from its measurement file."""
+    give_head_start()
     from mtsnet_arch.data.writing import file_format, write_picture
     from mtsnet_arch.inference import sensing
 

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from numpy.lib import tracemalloc_domain
 
-from mtsnet_arch import MTSNet
+from mtsnet_arch import MTSNet, release_memory
 from mtsnet_arch.kernels.cpu import memory
 from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
 
@@ -66,6 +68,53 @@ def test_memory_is_reused_only_once_every_view_is_gone():
     assert memory.address(second) != address
     del view
     assert memory.address(memory.allocate(size)) == address
+
+
+def test_kept_memory_can_be_released(network):
+    def held():
+        return sum(trace.size for trace in tracemalloc.take_snapshot().traces if trace.domain == tracemalloc_domain)
+
+    image = torch.rand(1, 3, 256, 256)
+    expected = network(image).detach()
+    release_memory()
+    tracemalloc.start()
+    try:
+        network(image).sum().backward()
+        assert held() > 8 * image[0, 0].nbytes
+        network.zero_grad()
+        release_memory()
+        assert held() == 0
+    finally:
+        tracemalloc.stop()
+    assert torch.equal(network(image), expected)
+
+
+HEAD_START = """
+import os, subprocess
+from mtsnet_arch.kernels.cpu.head_start import give_head_start
+started, start = [], subprocess.Popen
+os.sched_getaffinity = lambda _: {0, 1}
+subprocess.Popen = lambda *arguments, **settings: started.append(start(*arguments, **settings)) or started[-1]
+give_head_start()
+print([process.wait() for process in started])
+give_head_start()
+print(len(started))
+subprocess.Popen = start
+import torch, mtsnet_arch
+mtsnet_arch.MHG(4)(torch.rand(1, 4, 8, 8))
+"""
+
+
+def test_a_second_process_compiles_the_kernels_once(tmp_path):
+    output = python(HEAD_START, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1", OMP_NUM_THREADS="1")
+    assert output.splitlines()[:2] == ["[0]", "1"]
+    assert "data loaded" in output and "data saved" not in output
+
+
+def test_the_compiled_half_needs_no_torch():
+    modules = "convolve_tiles, gating_backward, gating_forward, tensor_sum_backward"
+    code = f"import sys; from mtsnet_arch.kernels.cpu import {modules}; print('torch' in sys.modules)"
+    assert python(code) == "False\n"
 
 
 CHECK = """

@@ -10,7 +10,8 @@ In compiled code, the workers of `*_tiles`, `*_forward` and `*_backward` read th
     lookahead   fetching the next tile during this one's products
     bfloat16    packing two values into a word
 
-`compiling` turns functions into machine code, `launch` runs them on threads, and `memory` owns their arrays.
+`compiling` turns functions into machine code, `launch` runs them as a `team` of threads, and `memory` owns their
+arrays. The compiled half imports no torch, so that `head_start` can compile it while torch is still loading.
 
 To change a kernel safely, know that:
 
@@ -23,3 +24,5 @@ To change a kernel safely, know that:
 - Editing any file here compiles every kernel afresh. NUMBA_CPU_NAME=haswell with an empty NUMBA_CPU_FEATURES
   builds them for AVX2, which has half the lanes and half the registers.
 """
+
+LINE = 16  # floats in a cache line

@@ -6,10 +6,7 @@ low half. So addresses still count floats, and the depth halves. Sums stay in fl
 
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from llvmlite import ir
-from torch import Tensor
 
 from mtsnet_arch.kernels.cpu.compiling import routine
 from mtsnet_arch.kernels.cpu.vectors import (
@@ -29,10 +26,6 @@ from mtsnet_arch.kernels.cpu.vectors import (
 # Intel's processors have the instruction too, but take longer over it than over two float32 ones.
 PACKING_IS_FASTER = HAS_BFLOAT16 and IS_AMD
 _HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
-
-
-def values_per_word(precision: torch.dtype) -> int:
-    return 2 if PACKING_IS_FASTER and precision == torch.bfloat16 else 1
 
 
 def emit_packed_fma(builder: Any, first: Any, second: Any, addend: Any) -> Any:
@@ -68,8 +61,3 @@ def pack_rows(first: int, stride: int, rows: int, columns: int) -> None:
         for at in range(0, columns, LANES):
             second = load(source + stride + at) if row + 1 < rows else splat(0.0)
             store(target + at, _packed_across(load(source + at), second))
-
-
-def packed_weights(matrix: Tensor) -> Tensor:
-    """Packed along its rows."""
-    return F.pad(matrix, (0, matrix.shape[1] % 2)).bfloat16().contiguous()

@@ -4,13 +4,11 @@ Compiled code calls two kinds of function. An `inline` one costs nothing to call
 every caller, and inside theirs. A `routine` is compiled once, so it suits whatever holds a loop.
 """
 
-import hashlib
 import inspect
 import logging
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding
@@ -21,11 +19,7 @@ from numba.core import cgutils, event
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
 from mtsnet_arch import rounding
-from mtsnet_arch.kernels import NORM_EPSILON
-
-# Numba notices a change only in a function's own file, though the code it caches spans all of these.
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__)]
-_FINGERPRINT = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES)) + repr(NORM_EPSILON).encode()).hexdigest()[:12]
+from mtsnet_arch.kernels.cpu.caching import FINGERPRINT
 
 _inlined: dict[Any, Any] = {}  # the Python function of each
 _routines: set[Any] = set()
@@ -48,7 +42,7 @@ def _announce() -> None:
 
 def from_cache(build: Callable[[Any], Any], function: Any) -> Any:
     """Apply one of Numba's caching decorators."""
-    function.__qualname__ = f"{function.__name__}_{_FINGERPRINT}"
+    function.__qualname__ = f"{function.__name__}_{FINGERPRINT}"
     with event.install_listener("numba:run_pass", _Announcer()):  # loading from the cache runs no pass
         try:
             return build(function)

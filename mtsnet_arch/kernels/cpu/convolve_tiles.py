@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, placed, read_record, routine
 from mtsnet_arch.kernels.cpu.dots import add_dots
-from mtsnet_arch.kernels.cpu.launch import join, next_task, share
 from mtsnet_arch.kernels.cpu.lookahead import NO_LIST
 from mtsnet_arch.kernels.cpu.products import Matrix, Output, Rows, Size, matmul
+from mtsnet_arch.kernels.cpu.team import join, next_task, share
 from mtsnet_arch.kernels.cpu.tiles import Image, Region, Tile, clear, gather, in_batch, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES, load, load_splat, store
 
@@ -84,12 +84,8 @@ def _load_source(layout: Layout, buffers: Buffers, image: Image, region: Region,
 def forward_worker(team: int, index: int) -> None:
     worker = join(team, index)
     job = read_record(Job, worker.job, 0)
-    layout, buffers, channels, out_channels = (
-        job.layout,
-        placed(job.buffers, worker.scratch),
-        job.x.planes,
-        job.y.planes,
-    )
+    layout, buffers = job.layout, placed(job.buffers, worker.scratch)
+    channels, out_channels = job.x.planes, job.y.planes
     tile, stride = Tile(buffers.tile, layout.plane_stride, layout.pitch), layout.point_stride
     while True:
         task = next_task(team)
@@ -124,12 +120,8 @@ def forward_worker(team: int, index: int) -> None:
 def weight_grad_worker(team: int, index: int) -> None:
     worker = join(team, index)
     job = read_record(Job, worker.job, 0)
-    layout, buffers, channels, out_channels = (
-        job.layout,
-        placed(job.buffers, worker.scratch),
-        job.x.planes,
-        job.y.planes,
-    )
+    layout, buffers = job.layout, placed(job.buffers, worker.scratch)
+    channels, out_channels = job.x.planes, job.y.planes
     stride = layout.point_stride
     # The sums run over the gaps between rows too.
     clear(buffers.source, buffers.tile_points + POINTS * out_channels * stride - buffers.source)

@@ -39,9 +39,7 @@ class SideGrads(NamedTuple):
     planes: int  # haloed; each is replaced by its gradient
     taps: int  # [pairs][TAPS]
     grad_taps: int
-    grad_side: (
-        int  # one haloed plane of working memory: zero on its halo, a vector before it, and a row and a vector after
-    )
+    grad_side: int  # a haloed plane to work in: zero on its halo, a vector before it, and a row and a vector after
 
 
 @inline

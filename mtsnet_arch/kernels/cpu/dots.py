@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 
 from mtsnet_arch.kernels.cpu.compiling import routine
-from mtsnet_arch.kernels.cpu.launch import share
 from mtsnet_arch.kernels.cpu.products import Rows, Size
+from mtsnet_arch.kernels.cpu.team import share
 from mtsnet_arch.kernels.cpu.vectors import (
     LANES,
     REGISTERS,

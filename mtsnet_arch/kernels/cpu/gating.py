@@ -4,12 +4,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu import gating_backward, gating_forward
-from mtsnet_arch.kernels.cpu.bfloat16 import packed_weights, values_per_word
 from mtsnet_arch.kernels.cpu.gating_tiles import Layout, Weights
-from mtsnet_arch.kernels.cpu.launch import count_workers, launch
+from mtsnet_arch.kernels.cpu.launch import count_workers, launch, values_per_word
 from mtsnet_arch.kernels.cpu.lookahead import list_size
 from mtsnet_arch.kernels.cpu.memory import add_up, address, allocate, floats, lay_out, part, spread_stride, zeros
 from mtsnet_arch.kernels.cpu.products import choose_matmul
@@ -72,6 +72,11 @@ def _plan(image: torch.Size, expand: torch.Size, hidden: int | None, is_backward
     return _Plan(layout, *lay_out(forward_sizes), batch * strips * ceil_div(width, columns))
 
 
+def _packed_weights(matrix: Tensor) -> Tensor:
+    """In bfloat16, packed along its rows."""
+    return F.pad(matrix, (0, matrix.shape[1] % 2)).bfloat16().contiguous()
+
+
 class Gating:
     """One call. Without `project` it is the gate's."""
 
@@ -83,14 +88,10 @@ class Gating:
 
     def forward(self, precision: torch.dtype, residual: Tensor | None) -> Tensor:
         plan = _plan(self.x.shape, self.expand.shape, self.hidden, is_backward=False)
-        y, per_word, expand, project = (
-            torch.from_numpy(allocate(*self.x.shape)),
-            values_per_word(precision),
-            self.expand,
-            self.project,
-        )
+        y = torch.from_numpy(allocate(*self.x.shape))
+        per_word, expand, project = values_per_word(precision), self.expand, self.project
         if per_word == 2:
-            expand, project = packed_weights(expand), None if project is None else packed_weights(project)
+            expand, project = _packed_weights(expand), None if project is None else _packed_weights(project)
         job = gating_forward.Job(
             plan.layout,
             plan.buffers,

@@ -19,9 +19,9 @@ from mtsnet_arch.kernels.cpu.gating_tiles import (
     tile_region,
     with_halo,
 )
-from mtsnet_arch.kernels.cpu.launch import join, share
 from mtsnet_arch.kernels.cpu.lookahead import NO_LIST
 from mtsnet_arch.kernels.cpu.products import Matrix, Output, Rows, Size, matmul
+from mtsnet_arch.kernels.cpu.team import join, share
 from mtsnet_arch.kernels.cpu.tiles import Pixels, Region, Tile, clear, gather, normalise_backward, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES
 from mtsnet_arch.rounding import ceil_div, round_up
@@ -70,10 +70,8 @@ def _chunk_backward(job: Job, buffers: Buffers, grads: Weights, region: Region, 
     right = _side(weights, grads, chunk.right_row, buffers.right, buffers.grad_right)
     grad_tile = Rows(buffers.grad_tile, layout.plane_stride)
     if layout.is_feed_forward:
-        products, grad_products = (
-            Rows(buffers.products, grad_tile.stride),
-            Rows(buffers.grad_products, grad_tile.stride),
-        )
+        products = Rows(buffers.products, grad_tile.stride)
+        grad_products = Rows(buffers.grad_products, grad_tile.stride)
         transposed = Matrix(weights.project + first, 1, layout.pairs)
         matmul(Size(chunk.pairs, area, layout.channels), transposed, grad_tile, grad_products, Output.STORE, NO_LIST)
         gate_backward(shape, left, right, grad_products, products.address)
@@ -88,10 +86,8 @@ def _chunk_backward(job: Job, buffers: Buffers, grads: Weights, region: Region, 
     for row, source, planes in sides:
         grad, group = Rows(planes, stride), Rows(buffers.source + source, stride)
         add_dots(Size(chunk.pairs, depth, pixels), grad, group, Rows(grads.expand + row * depth, depth))
-        transposed, grad_group = (
-            Matrix(weights.expand + row * depth, 1, depth),
-            Rows(buffers.grad_source + source, stride),
-        )
+        transposed = Matrix(weights.expand + row * depth, 1, depth)
+        grad_group = Rows(buffers.grad_source + source, stride)
         matmul(Size(depth - 1, pixels, chunk.pairs), transposed, grad, grad_group, Output.ADD, NO_LIST)
 
 

@@ -18,9 +18,9 @@ from mtsnet_arch.kernels.cpu.gating_tiles import (
     tile_region,
     with_halo,
 )
-from mtsnet_arch.kernels.cpu.launch import join, next_task, share
 from mtsnet_arch.kernels.cpu.lookahead import want
 from mtsnet_arch.kernels.cpu.products import Matrix, Output, Rows, Size, matmul_at
+from mtsnet_arch.kernels.cpu.team import join, next_task, share
 from mtsnet_arch.kernels.cpu.tiles import Region, Tile, gather, scatter
 from mtsnet_arch.rounding import ceil_div, round_up
 
@@ -100,10 +100,8 @@ def forward_worker(team: int, index: int) -> None:
         for number in range(start, stop):
             sample, region = number // (down * across), tile_region(layout, number % down, number // down % across)
             resumes = number > start and region.top > 0
-            haloed, tile = (
-                with_halo(region, 2 if resumes else 0),
-                Tile(buffers.tile, layout.plane_stride, region.columns),
-            )
+            haloed = with_halo(region, 2 if resumes else 0)
+            tile = Tile(buffers.tile, layout.plane_stride, region.columns)
             pixels = haloed.rows * haloed.columns
             load_source(layout, job.x, sample, haloed, buffers.source, buffers.inverse_spreads)
             if job.per_word == 2:
@@ -117,12 +115,8 @@ def forward_worker(team: int, index: int) -> None:
             image = planes_of(layout, job.x, (number + 1) // (down * across), 0, layout.channels)
             other = image.address - job.x + job.residual if job.residual and job.residual != job.x else 0
             following = tile_region(layout, (number + 1) % down, (number + 1) // down % across)
-            want(
-                buffers.wanted,
-                image,
-                other,
-                Region(following.top, following.left - 1, following.rows + 1, following.columns + 2),
-            )
+            new_rows = Region(following.top, following.left - 1, following.rows + 1, following.columns + 2)
+            want(buffers.wanted, image, other, new_rows)
 
             _add_pairs(job, buffers, region, pixels, resumes)
             scatter(planes_of(layout, job.y, sample, 0, layout.channels), region, tile, accumulate=False)

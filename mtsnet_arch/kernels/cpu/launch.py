@@ -1,47 +1,25 @@
-"""Running a kernel on as many threads as torch uses.
-
-A kernel is `def kernel(team: int, index: int)`. It starts with `worker = join(team, index)`, reads its job from
-`worker.job`, and then takes tasks by `next_task` or by `share`.
-"""
+"""Running a kernel on as many threads as torch uses."""
 
 import os
 import threading
 from array import array
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numba.core import cgutils
 
 from mtsnet_arch.kernels.cpu import memory
-from mtsnet_arch.kernels.cpu.compiling import by_address, compiled, from_cache, inline, read_record
-from mtsnet_arch.kernels.cpu.vectors import constant, emit_pointer, instruction, integer
+from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
+from mtsnet_arch.kernels.cpu.compiling import by_address, compiled, from_cache
+from mtsnet_arch.kernels.cpu.team import Team
 
 type Kernel = Callable[[int, int], None]
 
 _pool_lock = threading.Lock()  # Numba's fallback pool aborts when two threads enter it
 _importing_process = os.getpid()
-
-
-class _Team(NamedTuple):
-    tasks_taken: int  # first, so that the team's address is this counter's
-    workers: int
-    job: int
-    scratch: int
-    scratch_stride: int
-    sums: int
-    sums_stride: int
-
-
-class Worker(NamedTuple):
-    number: int
-    workers: int
-    job: int
-    scratch: int  # its own working memory
-    sums: int  # its own set of gradients
 
 
 def count_workers(tasks: int) -> int:
@@ -50,23 +28,8 @@ def count_workers(tasks: int) -> int:
     return max(1, min(threads, tasks))
 
 
-@inline
-def join(team_address: int, index: int) -> Worker:
-    team = read_record(_Team, team_address, 0)
-    scratch, sums = team.scratch + index * team.scratch_stride, team.sums + index * team.sums_stride
-    return Worker(index, team.workers, team.job, scratch, sums)
-
-
-@inline
-def share(tasks: int, taker: int, takers: int) -> tuple[int, int]:
-    """Where a taker's run of tasks starts and stops. It is fixed, so that gradients are summed in a fixed order."""
-    return tasks * taker // takers, tasks * (taker + 1) // takers
-
-
-@instruction(integer(integer))
-def next_task(builder: Any, team: Any) -> Any:
-    """A task that no worker has taken. Forward passes need no fixed order, so a faster core takes more."""
-    return builder.atomic_rmw("add", emit_pointer(builder, team, cgutils.intp_t), constant(1), "monotonic")
+def values_per_word(precision: torch.dtype) -> int:
+    return 2 if PACKING_IS_FASTER and precision == torch.bfloat16 else 1
 
 
 class Table:
@@ -94,9 +57,7 @@ def launch(kernel: Kernel, job: tuple[Any, ...], workers: int = 1, scratch: int 
     """
     job_table, arena = Table(job), memory.arena(workers * scratch)
     sums_stride = 0 if sums is None else sums.shape[1]
-    team = Table(
-        _Team(0, workers, job_table.address, memory.address(arena), scratch, memory.address(sums), sums_stride)
-    )
+    team = Table(Team(0, workers, job_table.address, memory.address(arena), scratch, memory.address(sums), sums_stride))
     if workers == 1:
         compiled(kernel).ctypes(team.address, 0)
         return

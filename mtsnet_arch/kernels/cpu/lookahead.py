@@ -10,8 +10,8 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
+from mtsnet_arch.kernels.cpu import LINE
 from mtsnet_arch.kernels.cpu.compiling import routine
-from mtsnet_arch.kernels.cpu.memory import LINE
 from mtsnet_arch.kernels.cpu.tiles import Image, Region
 from mtsnet_arch.kernels.cpu.vectors import constant, emit_pointer, emit_prefetch, instruction, integer
 

@@ -14,10 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mtsnet_arch.kernels.cpu import LINE
 from mtsnet_arch.rounding import round_up
 
 Floats = NDArray[np.float32]
-LINE = 16  # floats in a cache line
 SMALLEST_REUSED = 2**17  # floats; malloc itself reuses smaller blocks
 MOST_IDLE = 3 * 2**27  # floats: 1.5 GiB
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu import tensor_sum_backward, tensor_sum_factors
-from mtsnet_arch.kernels.cpu.bfloat16 import values_per_word
-from mtsnet_arch.kernels.cpu.launch import Table, count_workers, launch
+from mtsnet_arch.kernels.cpu.launch import Table, count_workers, launch, values_per_word
 from mtsnet_arch.kernels.cpu.lookahead import list_size
 from mtsnet_arch.kernels.cpu.memory import add_up, address, allocate, floats, lay_out, part, spread_stride, zeros
 from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, choose_matmul
@@ -90,20 +89,27 @@ class _Plan:
     def _place_scale(self, first: int, shapes: Sequence[torch.Size]) -> None:
         layout, (terms, channels, out_channels) = self.layout, shapes[first + 2]
 
-        def place(index: int, side: int, rows: int, stride: int, term_stride: int, out_stride: int) -> None:
+        def place(index: int, side: int, rows: int, row_stride: int, term_stride: int, out_stride: int) -> None:
             _, window, out_window = shapes[index]
-            self._place(
-                Factor(
-                    index, terms, window, out_window, side // window, 0, rows, stride, term_stride, stride, out_stride
-                )
+            factor = Factor(
+                tensor=index,
+                terms=terms,
+                window=window,
+                out_window=out_window,
+                repeats=side // window,
+                offset=0,
+                rows=rows,
+                row_stride=row_stride,
+                term_stride=term_stride,
+                in_stride=row_stride,
+                out_stride=out_stride,
             )
+            self._place(factor)
 
         stride = round_up(layout.out_tile_height * terms, LANES)
         place(first, layout.tile_height, layout.tile_height, stride, term_stride=1, out_stride=terms)
-        stride = layout.out_pitch
-        place(
-            first + 1, layout.tile_width, terms * layout.pitch, stride, term_stride=layout.pitch * stride, out_stride=1
-        )
+        rows, stride = terms * layout.pitch, layout.out_pitch
+        place(first + 1, layout.tile_width, rows, stride, term_stride=layout.pitch * stride, out_stride=1)
         stride = round_up(out_channels, LANES)
         place(first + 2, channels, terms * channels, stride, term_stride=channels * stride, out_stride=1)
 

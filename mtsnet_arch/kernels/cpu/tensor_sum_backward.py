@@ -9,9 +9,9 @@ from typing import NamedTuple
 from mtsnet_arch.kernels.cpu import tensor_sum_tiles
 from mtsnet_arch.kernels.cpu.compiling import placed, read_record, routine
 from mtsnet_arch.kernels.cpu.dots import add_dots
-from mtsnet_arch.kernels.cpu.launch import join, share
 from mtsnet_arch.kernels.cpu.lookahead import NO_LIST, want
 from mtsnet_arch.kernels.cpu.products import Matrix, Output, Rows, Size, matmul
+from mtsnet_arch.kernels.cpu.team import join, share
 from mtsnet_arch.kernels.cpu.tensor_sum_factors import Factor, Scale
 from mtsnet_arch.kernels.cpu.tensor_sum_tiles import (
     STRIP_ROWS,
@@ -49,11 +49,8 @@ def _channels_backward(layout: Layout, buffers: Buffers, factor: Factor, matrice
 @routine
 def _width_backward(layout: Layout, buffers: Buffers, factor: Factor, transposed: int, sums: int, rows: int) -> None:
     """Replaces `after_height` by its gradient."""
-    lines, out_block, block = (
-        lines_of(layout, factor.terms, rows),
-        column_block(factor.out_window),
-        column_block(factor.window),
-    )
+    lines = lines_of(layout, factor.terms, rows)
+    block, out_block = column_block(factor.window), column_block(factor.out_window)
     for term in range(factor.terms):
         for loop in range(lines.loops):
             source = buffers.after_height + term * layout.row_stride + loop * lines.loop_stride

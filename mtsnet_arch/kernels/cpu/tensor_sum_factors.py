@@ -14,11 +14,11 @@ They lie in one array, and a worker's sums of their gradients have the same layo
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mtsnet_arch.kernels.cpu.bfloat16 import pack_rows
 from mtsnet_arch.kernels.cpu.compiling import read_record
-from mtsnet_arch.kernels.cpu.launch import join
-from mtsnet_arch.kernels.cpu.memory import Floats
+from mtsnet_arch.kernels.cpu.team import join
 from mtsnet_arch.kernels.cpu.tiles import clear
 from mtsnet_arch.kernels.cpu.vectors import LANES, copy_float, load_lanes, store_lanes
 
@@ -64,16 +64,13 @@ def fill_matrices(team: int, index: int) -> None:
         clear(matrix, factor.rows * factor.row_stride)
         for line in range(factor.terms * factor.window):
             term, row = divmod(line, factor.window)
-            source, first = (
-                tensor + line * factor.out_window,
-                matrix + term * factor.term_stride + row * factor.in_stride,
-            )
+            source = tensor + line * factor.out_window
+            first = matrix + term * factor.term_stride + row * factor.in_stride
             for target in range(first, first + factor.repeats * next_block, next_block):
                 if factor.out_stride == 1:
                     for at in range(0, factor.out_window, LANES):
-                        store_lanes(
-                            target + at, load_lanes(source + at, 0, factor.out_window - at), 0, factor.out_window - at
-                        )
+                        lanes = factor.out_window - at
+                        store_lanes(target + at, load_lanes(source + at, 0, lanes), 0, lanes)
                 else:
                     for at in range(factor.out_window):
                         copy_float(target + at * factor.out_stride, source + at)
@@ -81,7 +78,7 @@ def fill_matrices(team: int, index: int) -> None:
             pack_rows(matrix, factor.row_stride, factor.rows, factor.row_stride)
 
 
-def sum_of_blocks(grad_matrices: Floats, factor: Factor) -> Floats:
+def sum_of_blocks(grad_matrices: NDArray[np.float32], factor: Factor) -> NDArray[np.float32]:
     """The gradient of the factor's tensor."""
     next_block = factor.window * factor.in_stride + factor.out_window * factor.out_stride
     shape = factor.repeats, factor.terms, factor.window, factor.out_window

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from mtsnet_arch.kernels.cpu.bfloat16 import pack_rows
 from mtsnet_arch.kernels.cpu.compiling import inline, placed, read_record, routine
-from mtsnet_arch.kernels.cpu.launch import join, next_task, share
 from mtsnet_arch.kernels.cpu.lookahead import want
 from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, Matrix, Output, Rows, Size, matmul_at
+from mtsnet_arch.kernels.cpu.team import join, next_task, share
 from mtsnet_arch.kernels.cpu.tensor_sum_factors import Factor, Scale
 from mtsnet_arch.kernels.cpu.tiles import Image, Pixels, Region, Tile, gather, in_batch, normalise, scatter
 from mtsnet_arch.kernels.cpu.vectors import LANES
