@@ -47,9 +47,10 @@ def train(arguments: Namespace) -> int:
         loaders = [build_dataloader(dataset, launch.opt["datasets"][key]) for key, dataset in launch.scored.items()]
         launch.claim_folder()
         try:
-            pipeline.run_training(
-                launch.opt, launch.plan.folder, launch.plan.state, launch.batches, loaders, launch.build_model
-            )
+            with cluster.explaining_lost_ranks():
+                pipeline.run_training(
+                    launch.opt, launch.plan.folder, launch.plan.state, launch.batches, loaders, launch.build_model
+                )
         except signals.Stopped as stop:
             get_root_logger().warning(str(stop))
             return stop.exit_status

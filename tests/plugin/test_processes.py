@@ -98,7 +98,10 @@ def test_killed_runs_end_with_the_same_weights_and_leave_no_process(run, tmp_pat
 @pytest.mark.parametrize(("event", "status"), [(die, KILLED), (fail, 1)])
 def test_when_a_rank_goes_the_steps_done_are_saved_and_resume_exactly(run, tmp_path, event, status):
     join(*run("unbroken", ranks=2))
-    join(*run("broken", ranks=2, prepare=partial(at_step, 8, event)), status=[1, status])
+    survivor, gone = run("broken", ranks=2, prepare=partial(at_step, 8, event))
+    join(survivor, gone, status=[1, status])
+    said = survivor.output.read_text()
+    assert "error: rank 0 has lost contact with another rank" in said and "Traceback" not in said
     assert (tmp_path / "experiments/broken/training_states/7.state").exists()
     join(*run("broken", ranks=2))
     assert torch.equal(weights(tmp_path, "broken"), weights(tmp_path, "unbroken"))

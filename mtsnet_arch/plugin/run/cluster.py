@@ -16,6 +16,7 @@ from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options.schema import Distribution
 
 PATIENCE = timedelta(hours=24)
+SIGNS_OF_A_LOST_RANK = ("closed by peer", "reset by peer", "Broken pipe", "remote process exited")  # gloo's and NCCL's
 
 
 def detect_launcher(requested: str, environment: Mapping[str, str]) -> str:
@@ -63,10 +64,25 @@ def joined(launcher: str, use_gpu: bool, distribution: Distribution, local_rank:
         require_a_card_each([store.get(f"card/{other}").decode() for other in range(world_size)])
     dist.init_process_group(distribution.backend if use_gpu else "gloo", store=store, rank=rank, world_size=world_size)
     try:
-        yield
+        with explaining_lost_ranks():
+            yield
     finally:
         _patient_group.cache_clear()
         dist.destroy_process_group()
+
+
+@contextmanager
+def explaining_lost_ranks() -> Iterator[None]:
+    """The back end's traceback on every other rank would bury the one that gives the cause."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (dist.is_initialized() and any(sign in str(error) for sign in SIGNS_OF_A_LOST_RANK)):
+            raise
+        raise InputError(
+            f"rank {dist.get_rank()} has lost contact with another rank, which failed or was killed; "
+            "see that rank's output"
+        ) from error
 
 
 def require_a_card_each(cards: Sequence[str]) -> None:
