@@ -18,6 +18,9 @@ from mtsnet_arch.networks.measuring import placement
 from mtsnet_arch.ops import check_image
 
 BANDED_PIXELS = 4096 * 3072  # in the output of a tile that runs in bands, which is still held whole a few times over
+MOST_MARGIN = 0.15  # of the image's pixels
+MEMORY_ALLOWANCES = (1, 1.25, 1.5, 2)  # tiles that run in bands take the first that keeps their margins under that
+WIDTH_STEP = 128  # between the widths of tile that are compared
 LEAST_KEPT = 64  # however small a tile is asked for, its margins are not all of it
 
 
@@ -56,6 +59,9 @@ class Span(NamedTuple):
         return rising.clamp(max=1), falling.clamp(max=1)
 
 
+type Tile = tuple[Span, Span]  # its rows and its columns
+
+
 def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     if size <= tile:
         return [Span(0, size, 0, size)]
@@ -70,36 +76,54 @@ def _spans(size: int, tile: int, context: int, grid: int) -> list[Span]:
     ]
 
 
-def _largest_tile(network: ImageNetwork, height: int, width: int, self_ensemble: bool) -> Size:
-    if height * width <= network.whole_pixels():  # before a foreign network's reach is measured for nothing
-        return height, width
-    side = max(math.isqrt(network.whole_pixels()), 4 * network.reach)
-    if height * width <= side**2:
-        return height, width
-    if (widest := network.widest_in_bands()) is None:
-        return side, side
+def _cut(network: ImageNetwork, size: Size, largest: Size) -> list[Tile]:
+    context = network.reach + network.overlap // 2
+    sides = zip(size, largest, network.size_multiple, strict=True)
+    rows, columns = (_spans(side, most, context, cell) for side, most, cell in sides)
+    return list(product(rows, columns))
+
+
+def _size(tile: Tile) -> Size:
+    down, across = tile
+    return down.stop - down.start, across.stop - across.start
+
+
+def pixels_read(tiles: list[Tile]) -> int:
+    """Margins included."""
+    return sum(math.prod(_size(tile)) for tile in tiles)
+
+
+def _cut_for_bands(network: ImageNetwork, size: Size, side: int, widest: int, self_ensemble: bool) -> list[Tile]:
+    """The tiles with the least margin that fit the memory. `side` is that of a square which surely does."""
     area, widest = max(BANDED_PIXELS // network.upscale**2, 2 * side**2), max(widest, side)
-    if self_ensemble:  # it turns rows into columns, and holds more outputs
-        side = min(widest, max(side, math.isqrt(area // 2)))
-        return side, side
-    columns = min(widest, width, math.isqrt(area * 4 // 3))
-    return area // columns, columns
+    for allowance in MEMORY_ALLOWANCES:
+        most_pixels, most_columns = int(allowance * area), int(allowance * widest)
+        if self_ensemble:  # it turns rows into columns, and holds more outputs
+            shapes = [(min(most_columns, math.isqrt(most_pixels // 2)),) * 2]
+        else:
+            widths = range(min(most_columns, size[1]), min(side, size[1]) - 1, -WIDTH_STEP)
+            shapes = [(most_pixels // columns, columns) for columns in widths]
+        tiles = min((_cut(network, size, (rows, columns)) for rows, columns in shapes), key=pixels_read)
+        if pixels_read(tiles) < (1 + MOST_MARGIN) * math.prod(size):
+            break
+    return tiles
 
 
 def plan_tiles(
     network: nn.Module, height: int, width: int, tile: int | None = None, self_ensemble: bool = False
-) -> list[tuple[Span, Span]]:
+) -> list[Tile]:
     """Rows and columns of each tile. `tile` is the longest side that one may have, margins included."""
-    network = as_network(network)
-    largest = _largest_tile(network, height, width, self_ensemble) if tile is None else (tile, tile)
-    if height <= largest[0] and width <= largest[1]:
-        return [(Span(0, height, 0, height), Span(0, width, 0, width))]
-    sides, context = (
-        zip((height, width), largest, network.size_multiple, strict=True),
-        network.reach + network.overlap // 2,
-    )
-    rows, columns = (_spans(size, most, context, cell) for size, most, cell in sides)
-    return list(product(rows, columns))
+    network, whole = as_network(network), [(Span(0, height, 0, height), Span(0, width, 0, width))]
+    if tile is not None:
+        return whole if max(height, width) <= tile else _cut(network, (height, width), (tile, tile))
+    if height * width <= network.whole_pixels():  # before a foreign network's reach is measured for nothing
+        return whole
+    side = max(math.isqrt(network.whole_pixels()), 4 * network.reach)
+    if height * width <= side**2:
+        return whole
+    if (widest := network.widest_in_bands()) is None:
+        return _cut(network, (height, width), (side, side))
+    return _cut_for_bands(network, (height, width), side, widest, self_ensemble)
 
 
 def fill_by_tiles(
@@ -134,14 +158,14 @@ def fill_by_tiles(
         logging.getLogger("mtsnet_arch").warning(f"Memory ran out on {columns}x{rows} pixels. Taking --tile {side}.")
 
 
-def _largest(tiles: list[tuple[Span, Span]]) -> Size:
-    return max(((down.stop - down.start, across.stop - across.start) for down, across in tiles), key=math.prod)
+def _largest(tiles: list[Tile]) -> Size:
+    return max(map(_size, tiles), key=math.prod)
 
 
 def _fill(
     target: Any,
     network: ImageNetwork,
-    tiles: list[tuple[Span, Span]],
+    tiles: list[Tile],
     compute: Callable[[slice, slice], Tensor],
     convert: Callable[[Tensor], Any],
 ) -> None:

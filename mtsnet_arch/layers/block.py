@@ -79,7 +79,7 @@ class NonlinearLayer(nn.Module):
         return self.feed_forward(gated)
 
     def stage(self) -> Stage:
-        return Residual([Local(self.within_windows)], Local(self.across_windows, reach=2))
+        return Residual([Local(self.within_windows, grid=self.size_multiple[0])], Local(self.across_windows, reach=2))
 
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image."""

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, override
 
 import torch
 from torch import Tensor
 
 from mtsnet_arch.kernels.cpu.memory import release_memory
-from mtsnet_arch.layers.stages import Stage
+from mtsnet_arch.layers.stages import Backlog, Stage, finish_stages, run_stages, total_backlog
 from mtsnet_arch.networks.base import ImageNetwork
 from mtsnet_arch.ops.backends import is_being_transformed
 from mtsnet_arch.rounding import round_up
@@ -17,29 +17,31 @@ from mtsnet_arch.rounding import round_up
 # Pixels times channels of the largest tensor that is computed whole. The CPU kernels hold five such.
 WHOLE_VALUES = 56 * 1024**2
 LEAST_ROWS, MOST_ROWS = 64, 256
-WORKING_BANDS = 4
+WORKING_BANDS = 5
 
 
 class Pipeline:
     """A network's stages, good for one batch."""
 
-    def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int) -> None:
+    def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int, unshuffle: int) -> None:
         self.stages, self.upscale, self.least_rows = stages, upscale, round_up(LEAST_ROWS, grid)
-        bands = sum(stage.held for stage in stages) + WORKING_BANDS + 2 * (upscale**2 - 1)
-        self.widest = 5 * WHOLE_VALUES // (bands * channels * self.least_rows)  # in no more memory than those five
+        self.most_pixels = 5 * WHOLE_VALUES // channels  # no more memory than those five
+        self.held_rows = total_backlog(stages, Backlog()).held * unshuffle
+        self.working_bands = WORKING_BANDS + 2 * (upscale**2 - 1)
+        self.widest = self.most_pixels // (self.held_rows + self.working_bands * self.least_rows)
 
     def __call__(self, x: Tensor) -> Any:
-        # Taller bands have fewer seams, which is worth half the memory at most.
-        rows = self.least_rows * max(1, min(self.widest // (2 * len(x) * x.shape[3]), MOST_ROWS // self.least_rows))
+        # Taller bands have fewer seams, which is worth two thirds of the spare memory.
+        spare_rows = self.most_pixels // (len(x) * x.shape[3]) - self.held_rows
+        rows = min(2 * spare_rows // (3 * self.working_bands), MOST_ROWS)
+        bands = x.split(self.least_rows * max(1, rows // self.least_rows), 2)
         output, top = None, 0
-        for band in chain(x.split(rows, 2), repeat(None, sum(stage.lag for stage in self.stages))):
-            for stage in self.stages:
-                band = stage(band)
-            if band is not None:
-                if output is None:
-                    output = band.new_empty(*band.shape[:2], x.shape[2] * self.upscale, band.shape[3])
-                output[:, :, top : top + band.shape[2]] = band
-                top += band.shape[2]
+        results = chain((run_stages(self.stages, [band]) for band in bands), finish_stages(self.stages))
+        for piece in chain.from_iterable(results):
+            if output is None:
+                output = piece.new_empty(*piece.shape[:2], x.shape[2] * self.upscale, piece.shape[3])
+            output[:, :, top : top + piece.shape[2]] = piece
+            top += piece.shape[2]
         release_memory()  # the caller's copies of the whole image would come on top of the bands
         return output
 
@@ -75,7 +77,7 @@ class BandedNetwork(ImageNetwork):
             return None
         if any(part._forward_hooks or part._forward_pre_hooks for part in self.built_from):
             return None
-        return Pipeline(self.stages(), self._values_per_pixel(), self.size_multiple[0], self.upscale)
+        return Pipeline(self.stages(), self._values_per_pixel(), self.size_multiple[0], self.upscale, self.unshuffle)
 
     def run_body(self, x: Tensor) -> Tensor:
         """In bands if the image is large, and otherwise at once."""

@@ -9,7 +9,7 @@ from mtsnet_arch.data.degradations import Degradation
 from mtsnet_arch.data.degradations.steps import BenchmarkNoise
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.errors import InputError
-from mtsnet_arch.inference.tiling import BANDED_PIXELS, plan_tiles
+from mtsnet_arch.inference.tiling import BANDED_PIXELS, pixels_read, plan_tiles
 from mtsnet_arch.networks import bands
 
 NETWORKS = {"one block": MTSNet(), "six blocks": MTSNet(depths=[4] * 6), "not on a CPU": MTSNet(device="meta")}
@@ -24,12 +24,18 @@ def test_tiles_cover_once_on_the_grid_with_margins_in_bounded_memory(name, heigh
     for tile in tiles:
         rows, columns = (span.stop - span.start for span in tile)
         if 56 * rows * columns > bands.WHOLE_VALUES:
-            assert rows * columns <= BANDED_PIXELS
-            assert max(columns, rows * self_ensemble) <= network.widest_in_bands()
+            allowance = 2 if name == "six blocks" else 1  # only wide margins are worth more memory
+            assert rows * columns <= allowance * BANDED_PIXELS
+            assert max(columns, rows * self_ensemble) <= allowance * network.widest_in_bands()
         for span, size in zip(tile, (height, width), strict=True):
             assert span.start % 64 == 0 and span.keep_start < span.keep_stop
             assert span.start <= max(0, span.keep_start - context)
             assert span.stop >= min(size, span.keep_stop + context)
+
+
+@pytest.mark.parametrize("size", [(1080, 1920), (2160, 3840), (3000, 4000), (4000, 3000), (4000, 6000), (6000, 8000)])
+def test_a_deep_networks_margins_add_under_15_percent(size):
+    assert pixels_read(plan_tiles(NETWORKS["six blocks"], *size)) < 1.15 * size[0] * size[1]
 
 
 def test_a_compiled_network_gets_tiles_that_it_can_hold_whole():

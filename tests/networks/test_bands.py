@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
-from mtsnet_arch.layers.stages import Local
+from mtsnet_arch.layers.stages import Backlog, Local, run_stages, total_backlog
 from mtsnet_arch.networks import bands
 
 NARROW = {"num_heads": 1, "mlp_ratio": 1}  # torch convolves float64 one group at a time
@@ -55,19 +55,19 @@ def test_bands_through_the_kernels(height, width, name):
     torch.testing.assert_close(banded(network, image)[0], network(image), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla"])
-def test_no_more_bands_are_held_than_the_plan_counts(name):
+@pytest.mark.parametrize("name", ["one block", "three blocks", "at half size", "pixelshuffle", "vanilla"])
+@pytest.mark.parametrize("rows", [64, 192])
+def test_the_rows_held_are_those_that_the_plan_counts(name, rows):
     def held(stage):
         if isinstance(stage, Local):
-            return int(stage.previous is not None)
-        return len(stage.waiting) + sum(map(held, [*stage.stages, stage.merge]))
+            kept = [*stage.last_rows, *(piece for waiting in stage.inputs for piece in waiting.pieces)]
+            return sum(piece.shape[2] for piece in kept)
+        return sum(map(held, [stage.entry, *stage.stages, stage.merge]))
 
     stages = NETWORKS[name]().stages()
-    for _ in range(20):
-        band = torch.rand(1, 3, 64, 64)
-        for stage in stages:
-            band = torch.no_grad()(stage)(band)
-    assert sum(map(held, stages)) == sum(stage.held for stage in stages)
+    for _ in range(10):
+        torch.no_grad()(run_stages)(stages, [torch.rand(1, 3, rows, 64)])
+    assert sum(map(held, stages)) == total_backlog(stages, Backlog()).held
 
 
 class Centred(nn.Module):
