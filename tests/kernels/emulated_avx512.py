@@ -29,7 +29,7 @@ def round_to_even(builder, result, high, low):
 
 def pytest_configure():
     """Not on import, because the ordinary run imports this file too, in its search for doctests."""
-    features = "x86_64", "", "+avx512f,+avx512bf16"
+    features = "x86_64", "", "+avx512f,+avx512bf16,+sse4a"  # as on Zen 4, since only AMD packs
     with patch.object(cpu_target.target_context.codegen(), "magic_tuple", lambda: features):
         from mtsnet_arch.kernels.cpu import vectors
     emulated = {"llvm.x86.avx512bf16.dpbf16ps.512": dot_pairs, "llvm.x86.avx512bf16.cvtne2ps2bf16.512": round_to_even}

@@ -12,7 +12,7 @@ from numpy.lib import tracemalloc_domain
 
 from mtsnet_arch import MTSNet, release_memory
 from mtsnet_arch.kernels.cpu import memory
-from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
+from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_avx2_code_is_right_and_is_compiled_once_unless_its_cache_is_damaged(tmp
     assert second_run.endswith(error)
 
 
-@pytest.mark.skipif(HAS_BFLOAT16, reason="the other tests run this code natively")
+@pytest.mark.skipif(PACKING_IS_FASTER, reason="the other tests run this code natively")
 def test_avx512_and_bfloat16_code_is_right(tmp_path):
     chosen = "autocast or numba and (tensor_sum or gate or convolve or papers_layer)"
     arguments = ["-p", "tests.kernels.emulated_avx512", "tests/ops/test_kernels.py", "-q", "-k", chosen]

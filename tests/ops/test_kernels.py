@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mtsnet_arch import ops
 from mtsnet_arch.kernels.cpu import memory, tiles
-from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
+from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
 from mtsnet_arch.ops.backends import choose_backend
@@ -278,7 +278,7 @@ def test_images_too_large_for_the_caches(width):
     check("numba", "tensor_sum", tensor_sum_shapes(image, 8, (8,), 1), 0)
 
 
-@pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
+@pytest.mark.skipif(not PACKING_IS_FASTER, reason="needs an AMD processor with AVX512-BF16")
 def test_autocast_rounds_the_factors_and_not_the_output():
     for operation, arguments in layer_shapes((1, 8, 5, 6), 2, 2).items():
         tensors = [None if shape is None else torch.randn(shape) for shape in arguments]
