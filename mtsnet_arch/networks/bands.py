@@ -31,9 +31,9 @@ class Pipeline:
         self.widest = self.most_pixels // (self.held_rows + self.working_bands * self.least_rows)
 
     def __call__(self, x: Tensor) -> Any:
-        # Taller bands have fewer seams, which is worth two thirds of the spare memory.
+        # Taller bands have fewer seams, which is worth half of the spare memory.
         spare_rows = self.most_pixels // (len(x) * x.shape[3]) - self.held_rows
-        rows = min(2 * spare_rows // (3 * self.working_bands), MOST_ROWS)
+        rows = min(spare_rows // (2 * self.working_bands), MOST_ROWS)
         bands = x.split(self.least_rows * max(1, rows // self.least_rows), 2)
         output, top = None, 0
         results = chain((run_stages(self.stages, [band]) for band in bands), finish_stages(self.stages))

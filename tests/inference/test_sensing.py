@@ -37,6 +37,7 @@ def test_tiles_change_nothing_and_grey_is_charged_in_full(network, monkeypatch):
     expected = sensing.reconstruct_picture(network, whole).pixels
     monkeypatch.setattr(bands, "WHOLE_VALUES", 1)
     monkeypatch.setattr(tiling, "BANDED_PIXELS", 1)
+    monkeypatch.setattr(tiling, "MEMORY_ALLOWANCES", [1])
     assert len(tiling.plan_tiles(network, 300, 391)) > 1
     tiled = sensing.sense_picture(network, picture)
     torch.testing.assert_close(tiled.values, whole.values)

@@ -104,7 +104,8 @@ def arena(size: int) -> Floats:
 def lay_out[Record: tuple[int, ...]](sizes: Record) -> tuple[Record, int]:
     """The offsets of buffers of these sizes, one after another, and their total size."""
     *offsets, total = accumulate(map(spread_stride, sizes), initial=0)
-    return type(sizes)(*offsets), total
+    record: Any = type(sizes)
+    return record(*offsets), total
 
 
 def part(memory: Floats, offset: int, shape: Sequence[int]) -> Floats:
