@@ -12,14 +12,14 @@ from mtsnet_arch.kernels.cpu.gating_tiles import Layout, Weights
 from mtsnet_arch.kernels.cpu.launch import count_workers, launch, values_per_word
 from mtsnet_arch.kernels.cpu.lookahead import list_size
 from mtsnet_arch.kernels.cpu.memory import add_up, address, allocate, floats, lay_out, part, spread_stride, zeros
-from mtsnet_arch.kernels.cpu.products import choose_matmul
+from mtsnet_arch.kernels.cpu.products import BLOCK_ROWS, choose_matmul
 from mtsnet_arch.kernels.cpu.vectors import LANES
 from mtsnet_arch.rounding import ceil_div, even_part, round_up
 
 # Rows and columns. Larger tiles waste less on their halo, and smaller ones suit the cache.
 FORWARD_TILE, BACKWARD_TILE = (8, 128), (16, 64)
 # Pairs at a time. The feed-forward adds each chunk to the whole output tile, so it needs larger ones.
-GATE_CHUNK, FEED_FORWARD_CHUNK = 16, 48
+GATE_CHUNK, FEED_FORWARD_CHUNK = 2 * BLOCK_ROWS, 48
 
 
 class _Plan(NamedTuple):
