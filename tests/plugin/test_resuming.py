@@ -14,13 +14,14 @@ from tests.helpers import log_of, weights
 from tests.plugin.conftest import STAGES, STOCK, files_in
 
 COSINE = "train:scheduler={type: CosineAnnealingRestartLR, periods: [3], eta_min: 1e-7}"
+SOAP = ("train:optim_g={type: SOAP, lr: 1e-3, interval: 4}",)
 
 
 def logged_rates(log):
     return {int(step): float(rate) for step, rate in re.findall(r"iter: +(\d+), lr:\((\S+?),", log)}
 
 
-@pytest.mark.parametrize("extra", [STAGES, ("train:precision=float16", "manual_seed=~"), STOCK])
+@pytest.mark.parametrize("extra", [STAGES, ("train:precision=float16", "manual_seed=~"), STOCK, SOAP])
 def test_resuming_before_a_milestone_or_a_stage_changes_nothing(train, tmp_path, extra):
     train(*extra, "train:warmup_iter=2", "logger:save_checkpoint_freq=1")
     expected = weights(tmp_path)

@@ -12,12 +12,13 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.soap import SOAP
 
 OPTIMISERS: dict[str, Any] = {
     name: value
     for name, value in vars(torch.optim).items()
     if isinstance(value, type) and issubclass(value, Optimizer) and value is not Optimizer
-}
+} | {"SOAP": SOAP}
 
 
 class CosineAnnealingRestartCyclicLR(LRScheduler):
