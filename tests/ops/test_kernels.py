@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from mtsnet_arch import ops
-from mtsnet_arch.kernels.cpu import memory, tiles
+from mtsnet_arch.kernels.cpu import memory, tensor_sum, tiles
 from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
@@ -311,6 +311,12 @@ def test_windows_that_straddle_tiles(backend):
 def test_any_strides(backend):
     for operation, shapes in layer_shapes((2, 6, 9, 15), 2, 2, windows=(4, 8), terms=2).items():
         check(backend, operation, shapes, 0, strided=True)
+
+
+def test_windows_that_grow_mostly_in_height_are_transposed():
+    shapes = scaled_shapes(2, (3, 4), [(1, 1, 12), (2, 2, 5)], (4, 25, 32, 32), (2, 3), True)
+    assert tensor_sum._prefers_width_first(tuple(shapes[3:]))
+    check_each_precision("numba", "tensor_sum", shapes, 0)
 
 
 def test_a_gradient_of_zeros_that_has_no_memory():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from mtsnet_arch.rounding import ceil_div, round_up
 
 # Small windows are repeated until a tile's side reaches the first, in and out, unless it would pass the second.
 SMALLEST_TILE, LARGEST_TILE = 32, 128
+TRANSPOSING_COST = 256  # of one value, in multiply-accumulates, with room for wide vectors
 
 
 def _tile_side(factors: Sequence[torch.Size], side: int, must_divide: bool) -> tuple[int, int]:
@@ -151,9 +153,27 @@ class _Call:
         )
 
 
+@lru_cache(256)
+def _prefers_width_first(shapes: tuple[torch.Size, ...]) -> bool:
+    """The kernels start along the height. Where that enlarges far more, the transposed image is cheaper."""
+    (_, height, out_height), (_, width, out_width), (_, channels, out_channels) = shapes[:3]
+    down, across = out_height / height, out_width / width
+    saved = sum(  # for each value of the input
+        terms * (down * window_height * (1 - across) - across * window_width * (1 - down))
+        for (terms, window_height, _), (_, window_width, _) in zip(shapes[0::3], shapes[1::3], strict=True)
+    )
+    return saved > TRANSPOSING_COST * (1 + down * across * out_channels / channels)
+
+
+def _swap_axes[Item](factors: Sequence[Item]) -> list[Item]:
+    return [factors[first + mode] for first in range(0, len(factors), 3) for mode in (1, 0, 2)]
+
+
 def forward(
     precision: torch.dtype, x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, *factors: Tensor
 ) -> Tensor:
+    if _prefers_width_first(tuple([factor.shape for factor in factors])):
+        return forward(precision, x.mT, norm_weight, norm_bias, *_swap_axes(factors)).mT.contiguous()
     call = _Call(x, (norm_weight, norm_bias), factors, values_per_word(precision), is_backward=False)
     y = torch.from_numpy(allocate(*call.plan.out_shape))
     launch(forward_worker, call.job(y), call.workers, call.plan.scratch)
@@ -167,7 +187,10 @@ def backward(
     norm_weight: Tensor | None,
     norm_bias: Tensor | None,
     *factors: Tensor,
-) -> list[Tensor | None]:
+) -> list[Any]:
+    if _prefers_width_first(tuple([factor.shape for factor in factors])):
+        swapped = backward(precision, grad.mT, x.mT, norm_weight, norm_bias, *_swap_axes(factors))
+        return [swapped[0].mT.contiguous(), *swapped[1:3], *_swap_axes(swapped[3:])]
     call = _Call(x, (norm_weight, norm_bias), factors, per_word=1, is_backward=True)
     plan, norm_shape = call.plan, (2, x.shape[1], LANES)
     grad_y, grad_x = floats(grad), allocate(call.parts, *x.shape)
