@@ -12,6 +12,8 @@ from mtsnet_arch.layers.base import Device, FusedLayer, count_list, require_coun
 from mtsnet_arch.layers.gts import initialise_factor
 from mtsnet_arch.layers.limits import require_within_limits
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_zeros, padded_size
+from mtsnet_arch.ops.backends import takes_partial_windows
+from mtsnet_arch.rounding import rescale
 
 Windows = Sequence[int | Sequence[int]]
 Scale = tuple[Tensor, Tensor, Tensor]
@@ -97,7 +99,7 @@ class MTS(FusedLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         ops.check_image(x, self.in_channels)
-        y = self.apply_scales(pad_zeros(x, self.size_multiple), self.scales())
+        y = self.apply_scales(self._padded(x, self.size_multiple), self.scales())
         return crop(y, *self.output_size(x.shape[2], x.shape[3]))
 
     def adjoint(self, y: Tensor, size: Size | None = None) -> Tensor:
@@ -110,7 +112,10 @@ class MTS(FusedLayer):
         if self.output_size(*size) != y.shape[2:]:
             raise InputError(f"an input of size {tuple(size)} does not give an output of size {tuple(y.shape[2:])}")
         transposed = [(height.mT, width.mT, channels.mT) for height, width, channels in self.scales()]
-        return crop(self.apply_scales(pad_zeros(y, self.out_size_multiple), transposed), *size)
+        return crop(self.apply_scales(self._padded(y, self.out_size_multiple), transposed), *size)
+
+    def _padded(self, x: Tensor, multiple: Size) -> Tensor:
+        return x if takes_partial_windows(self.backend, x) else pad_zeros(x, multiple)
 
     def apply_scales(
         self, x: Tensor, scales: Sequence[Scale], norm_weight: Tensor | None = None, norm_bias: Tensor | None = None
@@ -147,6 +152,4 @@ class MTS(FusedLayer):
 
 
 def _resized(height: int, width: int, window: Size, out_window: Size) -> Size:
-    if window == out_window:
-        return height, width
-    return (height * out_window[0] + window[0] - 1) // window[0], (width * out_window[1] + window[1] - 1) // window[1]
+    return rescale(height, window[0], out_window[0]), rescale(width, window[1], out_window[1])

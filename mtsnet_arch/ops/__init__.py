@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from mtsnet_arch.errors import InputError
+from mtsnet_arch.ops.backends import takes_partial_windows
 from mtsnet_arch.ops.dispatch import run
 from mtsnet_arch.ops.operations import CONVOLVE, GATED_FEED_FORWARD, MULTI_HEAD_GATE, TENSOR_SUM
 
@@ -26,7 +27,7 @@ def tensor_sum(
             shape = shapes[first + axis]
             if len(shape) != 3 or shape[0] != terms:
                 _check_shape("a spatial factor", factors[first + axis], terms, shape[-2], shape[-1])
-            if size[axis] % shape[1]:
+            if size[axis] % shape[1] and not takes_partial_windows(backend, x):
                 raise InputError(f"a side of {size[axis]} is not a whole number of windows of {shape[1]}")
             if shape[2] * shapes[axis][1] != shape[1] * shapes[axis][2]:
                 raise InputError("every scale must resize its window by the same factor")

@@ -107,6 +107,12 @@ def _obstacle(device_type: str, tensors: Sequence[Tensor]) -> str | None:
     return None
 
 
+def takes_partial_windows(requested: str, x: Tensor) -> bool:
+    """The CPU kernels do, which saves two copies of the image. Triton's do not, and an export must always pad."""
+    could_be_triton = requested == "triton" or x.device.type == verdicts.CARD_TYPE or not x.is_cpu
+    return not (could_be_triton or torch.compiler.is_compiling() or is_being_transformed())
+
+
 def precision_of(x: Tensor) -> torch.dtype:
     """The dtype that products of `x` may be rounded to."""
     device = "cuda" if x.is_cuda else "cpu" if x.is_cpu else x.device.type  # the last is the slowest

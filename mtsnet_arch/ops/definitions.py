@@ -1,10 +1,13 @@
 """The operations in plain PyTorch. They run on any device and dtype, and are what is exported."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mtsnet_arch.kernels import NORM_EPSILON
+from mtsnet_arch.rounding import rescale
 
 
 def normalise_channels(x: Tensor) -> Tensor:
@@ -18,10 +21,15 @@ def tensor_sum(x: Tensor, norm_weight: Tensor | None, norm_bias: Tensor | None, 
     """Eq. 7, after an optional layer norm over channels.
 
     Args:
-        x: [B, C, H, W], a whole number of every window.
+        x: [B, C, H, W]. It is padded with zeros to a whole number of every window, and the output is cropped.
         norm_weight, norm_bias: [C] each, or None for no norm.
         factors: three for each scale: [T, height in, height out], [T, width in, width out], [T, C, D].
     """
+    if any(x.shape[2 + axis] % factor.shape[1] for axis in (0, 1) for factor in factors[axis::3]):
+        below, beside = (-x.shape[2 + axis] % math.lcm(*(one.shape[1] for one in factors[axis::3])) for axis in (0, 1))
+        whole = tensor_sum(F.pad(x, (0, beside, 0, below)), norm_weight, norm_bias, *factors)
+        height, width = (rescale(x.shape[2 + axis], *factors[axis].shape[1:]) for axis in (0, 1))
+        return whole[:, :, :height, :width].contiguous()
     if norm_weight is not None and norm_bias is not None:
         x = normalise_channels(x) * norm_weight[:, None, None] + norm_bias[:, None, None]
     # In [B, H, C, W] order all three mode products read views, so no window is ever copied.

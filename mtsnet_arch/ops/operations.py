@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mtsnet_arch.kernels.cuda import coverage
 from mtsnet_arch.ops import definitions
+from mtsnet_arch.rounding import rescale
 
 type Arguments = Sequence[Tensor | None]
 Shape = tuple[int, ...]  # pydantic 2.7, which reads verdicts, does not know the type statement
@@ -57,7 +58,7 @@ def _input_shape(tensors: Any) -> Shape:
 def _resized_shape(tensors: Any) -> Shape:
     batch, _, height, width = tensors[0].shape
     down, across, channels = tensors[3].shape, tensors[4].shape, tensors[5].shape
-    return batch, channels[2], height // down[1] * down[2], width // across[1] * across[2]
+    return batch, channels[2], rescale(height, down[1], down[2]), rescale(width, across[1], across[2])
 
 
 def _convolved_shape(tensors: Any) -> Shape:

@@ -313,6 +313,12 @@ def test_any_strides(backend):
         check(backend, operation, shapes, 0, strided=True)
 
 
+@given(st.integers(1, 70), st.integers(1, 70), st.tuples(*[st.integers(1, 5)] * 4), st.booleans(), seeds)
+def test_partial_windows(height, width, unit, norm, seed):
+    _, *weights = scaled_shapes(2, (9, 5), [(2, 4, 2), (3, 8, 1)], unit, (1, 1), norm)
+    check_each_precision("numba", "tensor_sum", [(2, 9, height, width), *weights], seed)
+
+
 def test_windows_that_grow_mostly_in_height_are_transposed():
     shapes = scaled_shapes(2, (3, 4), [(1, 1, 12), (2, 2, 5)], (4, 25, 32, 32), (2, 3), True)
     assert tensor_sum._prefers_width_first(tuple(shapes[3:]))

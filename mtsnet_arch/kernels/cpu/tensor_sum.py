@@ -17,7 +17,7 @@ from mtsnet_arch.kernels.cpu.tensor_sum_factors import Factor, fill_matrices, su
 from mtsnet_arch.kernels.cpu.tensor_sum_tiles import STRIP_ROWS, Buffers, Job, Layout, forward_worker
 from mtsnet_arch.kernels.cpu.tiles import Image
 from mtsnet_arch.kernels.cpu.vectors import LANES
-from mtsnet_arch.rounding import ceil_div, round_up
+from mtsnet_arch.rounding import ceil_div, rescale, round_up
 
 # Small windows are repeated until a tile's side reaches the first, in and out, unless it would pass the second.
 SMALLEST_TILE, LARGEST_TILE = 32, 128
@@ -29,8 +29,8 @@ def _tile_side(factors: Sequence[torch.Size], side: int, must_divide: bool) -> t
     period = math.lcm(*(window for _, window, _ in factors))
     _, window, out_window = factors[0]
     enough = ceil_div(SMALLEST_TILE, min(period, period * out_window // window))
-    repeats = min(enough, max(1, LARGEST_TILE // period), side // period)
-    while must_divide and side % (period * repeats):
+    repeats = min(enough, max(1, LARGEST_TILE // period), ceil_div(side, period))
+    while must_divide and ceil_div(side, period) % repeats:
         repeats -= 1
     return period * repeats, period * repeats * out_window // window
 
@@ -45,9 +45,10 @@ class _Plan:
         tile_height, out_tile_height = _tile_side(shapes[0::3], height, must_divide=True)
         tile_width, out_tile_width = _tile_side(shapes[1::3], width, must_divide=False)
         pitch, out_pitch = round_up(tile_width, LANES), round_up(out_tile_width, LANES)
-        down, across = height // tile_height, ceil_div(width, tile_width)
+        down, across = ceil_div(height, tile_height), ceil_div(width, tile_width)
         can_pack = channels >= BLOCK_ROWS and not any(window % 2 for _, window, _ in shapes)
-        self.out_shape = batch, out_channels, down * out_tile_height, width * out_tile_width // tile_width
+        out_size = rescale(height, tile_height, out_tile_height), rescale(width, tile_width, out_tile_width)
+        self.out_shape = batch, out_channels, *out_size
         self.layout = layout = Layout(
             channels=channels,
             tiles=batch * down * across,

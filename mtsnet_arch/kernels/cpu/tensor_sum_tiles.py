@@ -2,6 +2,7 @@
 
 A tile holds a whole number of every window. It is cut into strips of output rows, and each strip passes all three
 modes, one scale after another: `source` to `after_height` to `after_width`, which is added to `strip`.
+Tiles at the bottom and right may pass the image's edge, where they read zeros and write nothing.
 
 In the second-level cache: those four buffers, and the matrices of `tensor_sum_factors`.
 All the arithmetic is that of `products`, which says what is in registers.
