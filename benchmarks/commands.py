@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from cpu import inference, plain_form, training_step
 from measuring import (
     QUIET_MALLOC,
     alternate,
+    clock,
     describe_machine,
     judged,
     print_heading,
@@ -43,21 +43,21 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
 print("peak", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-MTSNET = (Path(sys.executable).with_name("mtsnet"),)
+MTSNET = (sys.executable, "-m", "mtsnet_arch")
 TIMING_THE_NETWORK = (sys.executable, Path(__file__).with_name("time_in_network.py").resolve())
 
 
 def mtsnet(*arguments: object, program: tuple[object, ...] = MTSNET, **environment: str) -> tuple[float, float, str]:
     """Seconds, peak GB and output of one command, with malloc as users have it."""
     inherited = {name: value for name, value in os.environ.items() if name not in QUIET_MALLOC}
-    command, start = [sys.executable, "-S", "-c", PEAK_MEMORY, *map(str, program + arguments)], time.perf_counter()
+    command, start = [sys.executable, "-S", "-c", PEAK_MEMORY, *map(str, program + arguments)], clock()
     run = subprocess.run(
         command, env=inherited | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     if run.returncode:
         raise SystemExit(run.stdout)
     output, kibibytes = run.stdout.rsplit("peak ", 1)
-    return time.perf_counter() - start, int(kibibytes) * 1024 / 1e9, output
+    return clock() - start, int(kibibytes) * 1024 / 1e9, output
 
 
 def photo_file(path: str, height: int, width: int) -> str:
@@ -73,12 +73,9 @@ def network_seconds(side: int) -> float:
 def start() -> None:
     seconds = alternate({"": partial(mtsnet, "--help")}, 5)[""]
     print_row("`mtsnet --help`", judged(f"{seconds:.2f} s", seconds < 0.5), "under 0.5 s")
-    command = "restore", photo_file("small.png", 64, 64), "-o", "out", "-w", WEIGHTS, "--overwrite"
+    command = "restore", photo_file("small.png", 64, 64), "-o", "out", "--overwrite"
     for name in ("first run ever", "later runs"):
-        seconds, _, output = mtsnet(*command, NUMBA_CACHE_DIR="numba", NUMBA_DEBUG_CACHE="1")
-        print_row(
-            f"`restore`, one 64x64 file, {name}", f"{seconds:.1f} s, {output.count('data saved')} kernels compiled", ""
-        )
+        print_row(f"`restore`, one 64x64 file, {name}", f"{mtsnet(*command, NUMBA_CACHE_DIR='numba')[0]:.1f} s", "")
 
 
 def large() -> None:

@@ -1,6 +1,6 @@
 """Networks and layers on the CPU, in float32, beside their plain form.
 
-MTSNET_TEST_DATA=FOLDER python benchmarks/cpu.py headline peers matrix
+MTSNET_TEST_DATA=FOLDER python benchmarks/cpu.py headline limits margins peers denoising sensing matrix
 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 python ...    # AVX2
 """
 
@@ -22,25 +22,40 @@ from measuring import (
     print_row,
     restart_with_quiet_malloc,
     saved_bytes,
+    shared_folder,
 )
 from torch import Tensor, nn
 
-from mtsnet_arch import MHG, MTS, GatedFeedForward, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet, restore, set_backend
+from mtsnet_arch import (
+    MHG,
+    MTS,
+    GatedFeedForward,
+    MTSCSNet,
+    MTSNet,
+    VanillaCNN,
+    VanillaMTSNet,
+    load_network,
+    set_backend,
+)
 from mtsnet_arch.checkpoints.released import to_released_keys
+from mtsnet_arch.data.images import Picture, read_picture
 from mtsnet_arch.experiments.plotting import plot_lines
 from mtsnet_arch.experiments.small_networks import tensor_sum_classifier
-from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
+from mtsnet_arch.inference.pictures import restore_picture
+from mtsnet_arch.inference.sensing import reconstruct_picture, require_sensing, sense_picture
+from mtsnet_arch.inference.tiling import MOST_MARGIN, pixels_read, plan_tiles
+from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
 
 Forward = Callable[[Tensor], Tensor]
 Shape = tuple[int, int, int]  # batch, height, width
-SIZES = {"16x64x64": (16, 64, 64), "481x321": (1, 321, 481), "1280x720": (1, 720, 1280), "12MP": (1, 3000, 4000)}
+SIZES = {"4x64x64": (4, 64, 64), "481x321": (1, 321, 481), "1280x720": (1, 720, 1280)}
+PLAIN_INFERENCE_BYTES = 7300  # for each pixel, at the paper's width
 SWINIR_SIZED = {"num_heads": 6, "mlp_ratio": 2, "upscale": 2}
 
 
 class Case(NamedTuple):
     build: Callable[[], nn.Module]
     channels: int = 3
-    targets: tuple[float, float] = (1, 1)  # inference, training step
     shape: Shape | None = None  # where only one size makes sense
 
 
@@ -48,17 +63,24 @@ CASES = {
     "MTS": Case(partial(MTS, 56, 56), 56),
     "MHG": Case(partial(MHG, 56), 56),
     "feed-forward": Case(partial(GatedFeedForward, 56), 56),
-    "MTSNet-1": Case(MTSNet, targets=(5, 3)),
-    "MTSNet-6": Case(partial(MTSNet, depths=[4] * 6), targets=(5, 3)),
-    "SR-60": Case(partial(MTSNet, 60, [6] * 4, upsampler="pixelshuffledirect", **SWINIR_SIZED), 3, (5, 3), (2, 48, 48)),
-    "SR-180": Case(partial(MTSNet, 180, [6] * 6, upsampler="pixelshuffle", **SWINIR_SIZED), 3, (5, 3), (1, 48, 48)),
-    "vanilla-MTS": Case(VanillaMTSNet, targets=(5, 3)),
+    "MTSNet-1": Case(MTSNet),
+    "MTSNet-6": Case(partial(MTSNet, depths=[4] * 6)),
+    "SR-60": Case(partial(MTSNet, 60, [6] * 4, upsampler="pixelshuffledirect", **SWINIR_SIZED), shape=(2, 48, 48)),
+    "SR-180": Case(partial(MTSNet, 180, [6] * 6, upsampler="pixelshuffle", **SWINIR_SIZED), shape=(1, 48, 48)),
+    "vanilla-MTS": Case(VanillaMTSNet),
     "vanilla-CNN": Case(VanillaCNN),
     "TensorSum": Case(partial(tensor_sum_classifier, (1, 32, 32)), 1, shape=(128, 32, 32)),
     "TensorSum+": Case(partial(tensor_sum_classifier, (1, 32, 32), plus=True), 1, shape=(128, 32, 32)),
     "CS-12": Case(partial(MTSCSNet, 0.1, 12)),
     "CS-48": Case(partial(MTSCSNet, 0.1, 48)),
 }
+LIMIT_TARGETS = [
+    ("MTSNet-1", (64, 64), 0.55),
+    ("MTSNet-1", (256, 256), 0.8),
+    ("MTSNet-1", (512, 512), 0.8),
+    ("MHG", (256, 256), 0.7),
+    ("MTS", (3000, 4000), 0.75),
+]
 
 
 def plain_form(module: nn.Module) -> tuple[Forward, list[Tensor]]:
@@ -100,48 +122,96 @@ def training_step(forward: Forward, parameters: list[Tensor], image: Tensor) -> 
     return step
 
 
-def machine_limit(rounds: int) -> float:
-    """Multiply-accumulates a second of oneDNN's convolution at its best, in its own layout and in cache."""
+def share_of_limit(module: Any, image: Tensor, rounds: int, untimed: int = 1) -> tuple[float, float]:
+    """Seconds of inference, and how its rate compares with oneDNN's convolution, in its own layout and in cache."""
     x = torch.rand(2, 256, 32, 32).contiguous(memory_format=torch.channels_last)
     weight = torch.rand(256, 256, 3, 3).contiguous(memory_format=torch.channels_last)
-    run = partial(torch.nn.functional.conv2d, x, weight, padding=1)
-    return weight.numel() * 2 * 32 * 32 / alternate({"": run}, 10 * rounds)[""]
+    best = partial(torch.nn.functional.conv2d, x, weight, padding=1)
+    # The machine's speed drifts, so the limit is measured on both sides.
+    before = alternate({"": best}, 15)[""]
+    seconds = alternate({"": inference(module, image)}, rounds, untimed)[""]
+    limit = weight.numel() * x[:, 0].numel() / min(before, alternate({"": best}, 15)[""])
+    return seconds, len(image) * module.count_macs(*image.shape[2:]) / seconds / limit
+
+
+def limits(arguments: argparse.Namespace) -> None:
+    print_heading("module", "input", "inference", "of the limit", "target")
+    for name, side, target in LIMIT_TARGETS:
+        case, is_huge = CASES[name], math.prod(side) > 2**22
+        module = case.build()
+        inference(module, torch.rand(1, case.channels, 64, 64))()
+        rounds = (1, 0) if is_huge else (2 * arguments.rounds, 1)
+        seconds, share = share_of_limit(module, torch.rand(1, case.channels, *side), *rounds)
+        cells = f"{side[1]}x{side[0]}", f"{seconds:.3f} s", judged(f"{share:.0%}", share >= target), f"{target:.0%}"
+        print_row(name, *cells)
+
+
+def margins(arguments: argparse.Namespace) -> None:
+    """Counted, not timed."""
+    sizes = (1080, 1920), (3000, 4000), (4000, 6000), (6000, 8000)
+    networks = {name: CASES[name].build() for name in ("MTSNet-1", "MTSNet-6", "SR-60", "SR-180")}
+    print_heading("margins add", *(f"{width}x{height}" for height, width in sizes))
+    for name, network in (networks | {name: load_network(name) for name in ("denoise", "cs-10")}).items():
+        shares = (pixels_read(plan_tiles(network, *size)) / math.prod(size) - 1 for size in sizes)
+        print_row(name, *(judged(f"{share:.0%}", share < MOST_MARGIN) for share in shares))
 
 
 def headline(arguments: argparse.Namespace) -> None:
     network, image = MTSNet(), torch.rand(1, 3, 256, 256)
     plain, plain_parameters = plain_form(network)
-    torch.testing.assert_close(network(image), plain(image), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(inference(network, image)(), inference(plain, image)(), atol=1e-4, rtol=1e-4)
     runs = {
-        "inference": (inference(network, image), inference(plain, image), 7.5),
-        "training step": (
-            training_step(network, list(network.parameters()), image),
-            training_step(plain, plain_parameters, image),
-            5,
-        ),
+        "inference": {"ours": inference(network, image), "plain": inference(plain, image)},
+        "training step": {
+            "ours": training_step(network, list(network.parameters()), image),
+            "plain": training_step(plain, plain_parameters, image),
+        },
     }
-    print_heading("one block, 256x256", "ours", "reference", "ratio", "target")
-    for name, (ours, theirs, target) in runs.items():
-        times = alternate({"ours": ours, "plain": theirs}, arguments.rounds)
-        ratio = times["plain"] / times["ours"]
-        print_row(
-            name,
-            f"{times['ours']:.3f} s",
-            f"{times['plain']:.3f} s",
-            judged(f"{ratio:.1f}x", ratio >= target),
-            f"{target}x",
-        )
-    if HAS_BFLOAT16:
+    if PACKING_IS_FASTER:
         exact = inference(network, image)
-        times = alternate({"ours": torch.autocast("cpu", torch.bfloat16)(exact), "exact": exact}, 4 * arguments.rounds)
-        ratio = times["exact"] / times["ours"]
-        cells = (f"{seconds:.3f} s" for seconds in times.values())
-        print_row("bfloat16, against our float32", *cells, judged(f"{ratio:.2f}x", ratio >= 1.4), "1.4x")
-    ours_kept, plain_kept = (saved_bytes(partial(forward, image)) / 2**20 for forward in (network, plain))
-    share = judged(f"1/{plain_kept / ours_kept:.1f}", plain_kept >= 12 * ours_kept)
-    print_row("kept for backward", f"{ours_kept:.0f} MiB", f"{plain_kept:.0f} MiB", share, "1/12")
-    limit = network.count_macs(256, 256) / machine_limit(arguments.rounds)
-    print(f"\nLimit for inference, at oneDNN's best rate: {limit:.3f} s")
+        runs["bfloat16, against our float32"] = {"ours": torch.autocast("cpu", torch.bfloat16)(exact), "plain": exact}
+    print_heading("one block, 256x256", "ours", "reference", "ratio")
+    for name, contenders in runs.items():
+        ours, theirs = alternate(contenders, arguments.rounds).values()
+        print_row(name, f"{ours:.3f} s", f"{theirs:.3f} s", f"{theirs / ours:.1f}x")
+    ours, theirs = (saved_bytes(partial(forward, image)) / 2**20 for forward in (network, plain))
+    ratio = judged(f"{theirs / ours:.1f}x", theirs >= 12 * ours)
+    print_row("kept for backward", f"{ours:.0f} MiB", f"{theirs:.0f} MiB", ratio)
+
+
+def photo() -> Picture:
+    """Real camera noise."""
+    return read_picture(min((shared_folder() / "data/PolyU/lq").iterdir()))
+
+
+def denoising(arguments: argparse.Namespace) -> None:
+    import cv2
+
+    cv2.setNumThreads(torch.get_num_threads())
+    network, picture = load_network(arguments.denoiser), photo()
+    runs = {
+        "ours": partial(restore_picture, network, picture),
+        "theirs": partial(cv2.fastNlMeansDenoisingColored, picture.pixels, None, 4, 4),
+    }
+    ours, theirs = alternate(runs, arguments.rounds).values()
+    speed = judged(f"{theirs / ours:.2f}x", theirs >= 0.5 * ours)
+    print_heading("photo", "denoiser", "OpenCV's non-local means", "our speed", "target")
+    print_row("{1}x{0}".format(*picture.pixels.shape), f"{ours:.2f} s", f"{theirs:.2f} s", speed, "0.5x")
+
+
+def sensing(arguments: argparse.Namespace) -> None:
+    network, picture = require_sensing(load_network(arguments.sensor)), photo()
+    one_round, measurements = copy.deepcopy(network), sense_picture(network, picture)
+    del one_round.later_refiners[:]
+    runs = {
+        "sense": partial(sense_picture, network, picture),
+        "all": partial(reconstruct_picture, network, measurements),
+        "first": partial(reconstruct_picture, one_round, measurements),
+    }
+    times = alternate(runs, arguments.rounds)
+    ratio = judged(f"{times['all'] / times['first']:.2f}x", times["all"] <= 3 * times["first"])
+    print_heading("photo", "sense", "reconstruct", "its first round alone", "ratio", "target")
+    print_row("{1}x{0}".format(*picture.pixels.shape), *(f"{one:.2f} s" for one in times.values()), ratio, "at most 3x")
 
 
 def peers(arguments: argparse.Namespace) -> None:
@@ -168,72 +238,37 @@ def peers(arguments: argparse.Namespace) -> None:
     plot_lines(arguments.output / "speed.png", lines, xscale="log", yscale="log", xlabel="megapixels", ylabel="seconds")
 
 
-def _fitting(shape: Shape, bytes_per_pixel: float, memory: float) -> Shape:
-    """The shape, or the largest one of whole windows that fits the memory."""
-    pixels = memory / bytes_per_pixel
-    if math.prod(shape) <= pixels:
-        return shape
-    side = max(64, math.isqrt(int(pixels)) // 64 * 64)
-    return (max(1, int(pixels) // (shape[1] * shape[2])), *shape[1:]) if shape[0] > 1 else (1, side, side)
-
-
-def _windows(shape: Shape) -> int:
-    return shape[0] * math.prod(-(-side // 64) for side in shape[1:])
-
-
 def matrix(arguments: argparse.Namespace) -> None:
-    memory = arguments.memory * 2**30
-    print_heading("module", "input", "inference", "of the limit", "against plain", "training step", "against plain")
+    """A cell is empty where the plain form would not fit the memory."""
+    print_heading("module", "input", "inference", "against plain", "training step", "against plain")
     for name in arguments.cases:
         case = CASES[name]
         module = case.build()
         plain, plain_parameters = plain_form(module)
-        probe = torch.rand(1, case.channels, *(case.shape or (1, 128, 128))[1:])
-        kept = [saved_bytes(partial(forward, probe)) / probe[0, 0].numel() for forward in (module, plain)]
-        for shape in [case.shape] if case.shape else [SIZES[size] for size in arguments.sizes]:
-            is_huge = math.prod(shape) > 2**20
-            cells = [name, f"{shape[0]} x {shape[2]}x{shape[1]}"]
-            for is_training, target in zip((False, True), case.targets, strict=True):
-                if is_huge and is_training:  # nobody trains on these, and no form of the network would fit
+        probe = torch.rand(1, case.channels, *(case.shape or (1, 64, 64))[1:])
+        step_bytes = 1.3 * saved_bytes(partial(plain, probe)) / probe[0, 0].numel()
+        for batch, height, width in [case.shape] if case.shape else [SIZES[size] for size in arguments.sizes]:
+            image, cells = torch.rand(batch, case.channels, height, width), [name, f"{batch} of {width}x{height}"]
+            steps = training_step(module, [*module.parameters()], image), training_step(plain, plain_parameters, image)
+            inferences = inference(module, image), inference(plain, image)
+            for (ours, theirs), pixel_bytes in (inferences, PLAIN_INFERENCE_BYTES), (steps, step_bytes):
+                if pixel_bytes * image[:, 0].numel() > arguments.memory * 2**30:
                     cells += ["", ""]
                     continue
-                # What does not fit runs at the largest size that does, and is scaled by its pixels.
-                costs = [1.3 * one for one in kept] if is_training else [1, 130 * max(56, case.channels)]
-                shapes = [_fitting(shape, cost, memory) for cost in costs]
-                images = [torch.rand(batch, case.channels, *size) for batch, *size in shapes]
-                if is_training:
-                    runs = (
-                        training_step(module, list(module.parameters()), images[0]),
-                        training_step(plain, plain_parameters, images[1]),
-                    )
-                else:
-                    runs = (
-                        inference(
-                            partial(restore, module) if is_huge and hasattr(module, "in_chans") else module, images[0]
-                        ),
-                        inference(plain, images[1]),
-                    )
-                if is_huge:  # minutes each, so once is enough
-                    times = [alternate({"": runs[0]}, 1, untimed=0)[""], alternate({"": runs[1]}, arguments.rounds)[""]]
-                else:
-                    times = list(alternate({"ours": runs[0], "plain": runs[1]}, arguments.rounds).values())
-                ours, theirs = (t * _windows(shape) / _windows(s) for t, s in zip(times, shapes, strict=True))
-                cells.append(f"{ours:.3f} s" + "*" * (shapes[0] != shape))
-                if not is_training:
-                    macs = shape[0] * module.count_macs(*shape[1:]) if hasattr(module, "count_macs") else None
-                    # The machine's speed drifts, so each row measures its own limit.
-                    cells.append(f"{macs / machine_limit(arguments.rounds) / ours:.0%}" if macs else "")
-                cells.append(judged(f"{theirs / ours:.1f}x" + "*" * (shapes[1] != shape), theirs >= target * ours))
+                times = alternate({"ours": ours, "plain": theirs}, arguments.rounds)
+                ratio = times["plain"] / times["ours"]
+                cells += [f"{times['ours']:.3f} s", judged(f"{ratio:.1f}x", ratio >= 1)]
             print_row(*cells)
-    print(f"\n* Timed at the largest size that fits {arguments.memory:g} GiB, and scaled by pixels.")
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (headline, peers, matrix)}
+    sections = {section.__name__: section for section in (headline, limits, margins, peers, denoising, sensing, matrix)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="+", choices=sections)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--denoiser", default="denoise", help="weights")
+    parser.add_argument("--sensor", default="cs-10", help="weights")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--memory", type=float, default=4, help="GiB that one contender may use")

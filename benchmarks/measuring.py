@@ -16,14 +16,26 @@ STARTING_FOLDER = Path.cwd()
 QUIET_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
+def has_one_core() -> bool:
+    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1 and not torch.cuda.is_initialized()
+
+
+def clock() -> float:
+    """Pinned to one core, it is our processor time and our children's, so the core may be shared."""
+    if not has_one_core():
+        return time.perf_counter()
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int, untimed: int = 1) -> dict[str, float]:
     """Median seconds of each, after the untimed calls. They take turns, so that drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(untimed + rounds):
         for name, run in contenders.items():
-            start = time.perf_counter()
+            start = clock()
             run()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(clock() - start)
     return {name: statistics.median(values[untimed:]) for name, values in times.items()}
 
 
@@ -51,7 +63,8 @@ def load_reference() -> SimpleNamespace:
 
 
 def describe_machine() -> str:
-    return f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    cores = "processor time on one core" if has_one_core() else f"{torch.get_num_threads()} threads"
+    return f"{platform.machine()}, {cores}, torch {torch.__version__}"
 
 
 def restart_with_quiet_malloc() -> None:

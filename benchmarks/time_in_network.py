@@ -1,7 +1,6 @@
 """Runs the `mtsnet` command, then prints the seconds that it spent inside MTSNet."""
 
-import time
-
+from measuring import clock
 from torch import Tensor
 
 from mtsnet_arch import MTSNet
@@ -12,9 +11,9 @@ forward = MTSNet.forward
 
 
 def timed_forward(network: MTSNet, image: Tensor) -> Tensor:
-    start = time.perf_counter()
+    start = clock()
     restored = forward(network, image)
-    durations.append(time.perf_counter() - start)
+    durations.append(clock() - start)
     return restored
 
 
