@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
 from mtsnet_arch import hook
@@ -12,6 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from mtsnet_arch.cli.commands import app
 
     hook.install()  # our own commands need it even where it is switched off for other programs
+    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # every SwinIR causes it
     logger = logging.getLogger("mtsnet_arch")
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler())

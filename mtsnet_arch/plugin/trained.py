@@ -9,11 +9,11 @@ from basicsr.utils.registry import ARCH_REGISTRY
 from torch import nn
 
 from mtsnet_arch.checkpoints import load_weights, read_weights
-from mtsnet_arch.errors import InputError, require_choice
+from mtsnet_arch.errors import InputError
 from mtsnet_arch.plugin.options.faults import blaming, refusing
 from mtsnet_arch.plugin.options.keys import section
 from mtsnet_arch.plugin.options.loading import read_values
-from mtsnet_arch.plugin.options.registries import entries
+from mtsnet_arch.plugin.options.registries import entries, require_registered
 from mtsnet_arch.plugin.run.folder import RunFolder, is_filed_copy
 from mtsnet_arch.plugin.run.resume import is_whole, newest_first
 
@@ -37,7 +37,7 @@ def load_run(path: Path) -> TrainedRun:
     folder = RunFolder(name, paths.get("experiments_root"))
     models = path.parent / "models" if is_filed_copy(path) and (path.parent / "models").is_dir() else folder.models
     with blaming(str(path)):
-        require_choice("network_g:type", settings.get("type"), entries(ARCH_REGISTRY))
+        require_registered("network_g:type", settings.get("type"), entries(ARCH_REGISTRY))
         with refusing("network_g"), torch.random.fork_rng(devices=[]):
             network = entries(ARCH_REGISTRY)[settings["type"]](**{k: v for k, v in settings.items() if k != "type"})
         is_for_testing = paths.get("pretrain_network_g") and not values.get("train")  # it may share a run's name

@@ -67,7 +67,7 @@ def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train
     [
         (None, r"imports: \S+/mine\.py is not a Python file"),
         ("import absent_library", r"imports: \S+/mine\.py: No module named 'absent_library' .*mine\.py, line 3"),
-        ("def broken(:", r"imports: \S+/mine\.py: .*line 3"),
+        ("def broken(:", r"imports: \S+/mine\.py: invalid syntax \(mine\.py, line 3\)$"),
         (
             "@ARCH_REGISTRY.register()\nclass MTSNet: pass",
             r"mine\.py: it registers the arch 'MTSNet', and that name is",
@@ -77,6 +77,13 @@ def test_a_users_network_data_set_loss_and_metric_are_found_in_workers_too(train
 def test_an_import_that_fails_gets_one_line_that_names_the_file(train, own_file, text, message):
     with pytest.raises(SystemExit, match=rf"^error: \S+run\.yml: .*{message}[^\n]*$"):
         train(own_file("mine.py", text) if text else "imports=mine.py")
+
+
+def test_an_unknown_class_is_pointed_to_imports_unless_it_is_a_near_miss(train):
+    with pytest.raises(SystemExit) as refusal:
+        train("network_g={type: Mine}", "model_type=MTSNetModle", "train:optim_g:type=Lion")
+    pointed = {fault.split()[1]: "under `imports`" in fault for fault in str(refusal.value).splitlines()[1:]}
+    assert pointed == {"network_g:type": True, "model_type": False, "train:optim_g:type": False}
 
 
 def test_a_network_that_fails_does_so_before_the_run_starts_and_shows_its_line(

@@ -52,7 +52,7 @@ def blaming(where: str) -> Iterator[None]:
 def in_one_line(error: BaseException) -> str:
     """An error from other people's code, with the line that raised it: the user's own, if it passed through one."""
     text = " ".join(str(error).split())
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | SyntaxError):  # the latter's text has its own file and line
         return text
     if isinstance(error, KeyError) and " " not in text:
         text = f"the key {text} is missing"

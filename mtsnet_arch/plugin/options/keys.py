@@ -13,7 +13,14 @@ from mtsnet_arch.errors import require_choice, suggest
 from mtsnet_arch.plugin.options import schema
 from mtsnet_arch.plugin.options.faults import Faults
 from mtsnet_arch.plugin.options.optimisers import OPTIMISERS, SCHEDULERS
-from mtsnet_arch.plugin.options.registries import entries, is_ours, is_the_users, keys_read_by, named
+from mtsnet_arch.plugin.options.registries import (
+    entries,
+    is_ours,
+    is_the_users,
+    keys_read_by,
+    named,
+    require_registered,
+)
 
 # The keys of a data set that some of BasicSR's classes read, and others do not.
 READ_BY_SOME = {"dataroot_gt", "dataroot_lq", "meta_info_file", "filename_tmpl", "gt_size", "use_hflip", "use_rot"}
@@ -111,7 +118,7 @@ def check_dataset_keys(where: str, values: dict[str, Any], model: Any, faults: F
 def _class_named(where: str, name: Any, registry: Any, faults: Faults) -> Any:
     if isinstance(name, str):
         with faults.noting():
-            require_choice(where, name, entries(registry))
+            require_registered(where, name, entries(registry))
     return named(registry, name)
 
 
@@ -158,7 +165,9 @@ def _check_call(
     if not isinstance(name, str):
         return
     if name not in choices:
-        faults.add(f"{where}:type cannot be {name!r}. {suggest(name, choices)}")
+        require = require_choice if choices in (OPTIMISERS, SCHEDULERS) else require_registered
+        with faults.noting():
+            require(f"{where}:type", name, choices)
         return
     parameters = inspect.signature(choices[name]).parameters.values()
     takes = {one.name: one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)}

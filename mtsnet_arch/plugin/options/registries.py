@@ -3,9 +3,12 @@
 import inspect
 import re
 import sys
+from collections.abc import Collection
 from functools import cache
 from types import ModuleType
 from typing import Any
+
+from mtsnet_arch.errors import InputError, nearest, suggest
 
 # The schema lists every key of these.
 _DESCRIBED = ("basicsr.models.base_model", "basicsr.models.sr_model", "basicsr.models.swinir_model", "basicsr.utils")
@@ -18,6 +21,13 @@ def entries(registry: Any) -> dict[str, Any]:
 
 def named(registry: Any, name: Any) -> Any:
     return entries(registry).get(name) if isinstance(name, str) else None
+
+
+def require_registered(where: str, name: Any, registered: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in registered:
+        names = {one.removesuffix("_basicsr") for one in registered}
+        cure = "" if nearest(str(name), names) else "If it is your own, list its file under `imports`. "
+        raise InputError(f"{where} cannot be {name!r}. {cure}{suggest(str(name), names)}")
 
 
 def package_of(entry: Any) -> str:
