@@ -20,6 +20,7 @@ def _run(folder, output, entry, arguments, environment, prepare):
     os.environ.update(environment, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
     torch.set_num_threads(1)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     with output.open("w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)

@@ -76,7 +76,8 @@ def test_stopped_runs_end_with_the_same_weights_and_the_same_best(run, tmp_path,
     for number, step, *more in stops:  # only the last rank is told; step 6 is validated
         prepare = partial(at_step, step, partial(signal_group, number))
         output = join(*run("stopped", *STAGES, RARE_SAVES, *more, ranks=ranks, prepare=prepare), status=128 + number)
-        assert f"Stopped by {number.name} and saved after iteration {step}." in output and "Traceback" not in output
+        assert f"Stopped by {number.name} and saved after iteration {step}." in output
+        assert "Traceback" not in output and "UserWarning" not in output
     assert "@ 6 iter" in join(*run("stopped", *STAGES, ranks=ranks)) + log_of(tmp_path, "stopped")
     for step in ("latest", "best"):
         assert torch.equal(weights(tmp_path, "stopped", step), weights(tmp_path, "unbroken", step))

@@ -138,13 +138,14 @@ class Checkpoints(Steps):
         ]
 
     def _wind_schedulers(self) -> None:
+        # On a resume the schedule rightly steps before the optimiser has, here or in the loop.
+        warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step\(\)` before")
         if all(type(scheduler) in SCHEDULERS.values() for scheduler in self.schedulers):
             for scheduler in self.schedulers:
                 scheduler.last_epoch = self.step - 1
             return
-        with warnings.catch_warnings(action="ignore"):  # of a schedule that steps before its optimiser
-            for step in range(1, self.step + 1):  # a model's own schedule may work from the rate before
-                BaseModel.update_learning_rate(self, step, self.opt["train"].get("warmup_iter", -1))
+        for step in range(1, self.step + 1):  # a model's own schedule may work from the rate before
+            BaseModel.update_learning_rate(self, step, self.opt["train"].get("warmup_iter", -1))
 
 
 def _restore_moments(
