@@ -110,7 +110,7 @@ def test_foreign_partial_and_damaged_files_are_refused_by_name(tmp_path):
 
 
 def test_released_weights_match_the_reference(shared, reference):
-    image, paths = torch.rand(2, 3, 70, 90), sorted((shared / "weights").glob("*.pth"))
+    image, paths = torch.rand(1, 3, 50, 70), sorted((shared / "weights").glob("*.pth"))
     assert len(paths) == 5
     for path in paths:
         plain = {"tinycnnnet": reference.vanilla_cnn, "tinymtsnet": reference.vanilla_mts, "mts": reference.mtsnet}

@@ -53,7 +53,7 @@ def test_an_unclear_protocol_is_refused(mtsnet, identity, tmp_path, options, mes
 @pytest.mark.parametrize(
     ("weights", "data", "options", "each"),
     [
-        ("mts_denoising_sigma25_nb1", "Kodak24", ["--sigma", 25], [29.6339, 32.9834]),
+        ("mts_denoising_sigma25_nb1", "Kodak24", ["--sigma", 25], [29.6339]),
         ("tinymtsnet_denoising_l4", "Kodak24", ["--sigma", 25], [29.3292]),
         ("tinycnnnet_denoising_l4", "Kodak24", ["--sigma", 25], [29.1506]),
         ("tinymtsnet_deraining_l4", "Rain100L_sample", ["--y"], [30.5753, 30.1405]),

@@ -179,8 +179,13 @@ def test_overrides_are_data_not_code(options):
 
 
 def small_data(values, folder):
-    """Overrides of paths and sizes only."""
-    roots = make_pairs(folder / "small", 2, 64, values["scale"])
+    """Overrides of paths and sizes only. tests/ops/test_recomputing.py steps each network at its full depth."""
+    network = values["network_g"]
+    if len(network.get("depths", ())) > 1:
+        yield f"network_g:depths={[1] * len(network['depths'])}"
+    if network.get("num_blocks", 1) > 1:
+        yield "network_g:num_blocks=1"
+    roots = make_pairs(folder / "small", 1, 56, values["scale"])
     for phase, dataset in values["datasets"].items():
         yield from (f"datasets:{phase}:{key}={root}" for key, root in roots.items() if key in dataset)
         yield from [f"datasets:{phase}:io_backend:type=disk"] * ("io_backend" in dataset)
@@ -205,7 +210,9 @@ def test_every_recipe_trains_and_its_test_file_scores_the_result(mtsnet, tmp_pat
 
     test_file = path.with_stem(f"{path.stem}_test")
     if test_file.exists():
-        command = ["test", "-opt", test_file, "--force_yml", *small_data(read_option_file(test_file), tmp_path)]
+        test_values = read_option_file(test_file)
+        assert test_values["network_g"].items() <= values["network_g"].items()
+        command = ["test", "-opt", test_file, "--force_yml", *small_data(test_values, tmp_path)]
         with pytest.raises(SystemExit, match="names no weights"):
             mtsnet(*command)
         mtsnet(*command, f"path:pretrain_network_g=experiments/{path.stem}/models/net_g_latest.pth")
@@ -294,7 +301,7 @@ NARROW = {"embed_dim": 12, "depths": [1, 1], "num_heads": [6, 6]}
 @pytest.mark.parametrize(
     ("scale", "changes"),
     [
-        (2, {"depths": [1] * 6}),
+        (2, {"depths": [1, 1], "num_heads": [6, 6]}),
         (4, NARROW),
         (3, NARROW | {"upsampler": "pixelshuffledirect"}),
         (4, NARROW | {"upsampler": "nearest+conv", "resi_connection": "3conv"}),

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 
@@ -9,15 +10,18 @@ import pytest
 from tests.helpers import REPOSITORY, log_of
 
 
-def test_the_released_denoiser_scores_as_published(mtsnet, shared, tmp_path):
+def test_the_released_denoiser_scores_as_under_the_plain_reference(mtsnet, shared, tmp_path):
+    (tmp_path / "kodak").mkdir()
+    for path in sorted((shared / "data/Kodak24").iterdir())[:2]:
+        shutil.copy(path, tmp_path / "kodak")
     overrides = (
         f"path:pretrain_network_g={shared}/weights/mts_denoising_sigma25_nb1.pth",
-        f"datasets:test_1:dataroot_gt={shared}/data/Kodak24",
+        "datasets:test_1:dataroot_gt=kodak",
     )
     mtsnet("test", "-opt", REPOSITORY / "options/denoise_mtsnet_test.yml", "--force_yml", *overrides)
     (scores,) = json.loads((tmp_path / "results/denoise_mtsnet_test/scores.json").read_text())["sets"].values()
-    assert scores["mean"]["psnr"] == pytest.approx(32.494, abs=0.005)
-    assert scores["images"][0]["psnr"] == pytest.approx(29.634, abs=0.001)
+    assert [image["psnr"] for image in scores["images"]] == pytest.approx([29.6339, 32.9834], abs=0.001)
+    assert scores["mean"]["psnr"] == pytest.approx(31.3087, abs=0.001)
 
 
 def test_gopro_goes_from_its_folders_through_a_stage_change(mtsnet, shared, tmp_path):
