@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import tempfile
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import batched
@@ -93,7 +94,7 @@ def main() -> None:
             "ours": partial(prepare_ours, root, root / "ours", True),
             "ours, uncompressed": partial(prepare_ours, root, root / "ours, uncompressed", False),
         }
-        preparing = alternate(ways, ROUNDS)
+        preparing = alternate(ways, ROUNDS, clock=time.perf_counter)  # the stock way's workers are not our children
         cv2.setNumThreads(1)  # as in a data worker
         classes = {name: PairedImageDataset if name == "stock" else MTSPairedDataset for name in ways}
         reading = alternate({name: reader(classes[name], root / name) for name in ways}, ROUNDS)

@@ -28,7 +28,9 @@ def clock() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
-def alternate(contenders: Mapping[str, Callable[[], object]], rounds: int, untimed: int = 1) -> dict[str, float]:
+def alternate(
+    contenders: Mapping[str, Callable[[], object]], rounds: int, untimed: int = 1, clock: Callable[[], float] = clock
+) -> dict[str, float]:
     """Median seconds of each, after the untimed calls. They take turns, so that drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(untimed + rounds):

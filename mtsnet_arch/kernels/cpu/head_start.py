@@ -15,7 +15,7 @@ from mtsnet_arch.kernels.cpu.caching import seems_cached
 def give_head_start() -> None:
     """Call it before torch is imported. It does nothing once the kernels are cached, or on a single core."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if cores == 1 or "torch" in sys.modules or seems_cached("gating_forward.forward_worker"):
+    if cores == 1 or "torch" in sys.modules or seems_cached("convolve_tiles.forward_worker"):
         return
     with suppress(OSError):
         quiet = subprocess.DEVNULL
@@ -25,12 +25,12 @@ def give_head_start() -> None:
 
 
 def compile_forward_kernels() -> None:
-    """The shared routines come first. The tensor sum's are left out, because a network starts on those itself."""
-    from mtsnet_arch.kernels.cpu import convolve_tiles, gating_forward, lookahead, tiles
+    """The tensor sum's is left out, because a network starts with it, and so the first process compiles that."""
+    from mtsnet_arch.kernels.cpu import convolve_tiles, gating_forward
     from mtsnet_arch.kernels.cpu.compiling import compiled
 
-    for function in (convolve_tiles.forward_worker, tiles.normalise, lookahead.want, gating_forward.forward_worker):
-        compiled(function)
+    compiled(gating_forward.forward_worker)
+    compiled(convolve_tiles.forward_worker)
 
 
 if __name__ == "__main__":
