@@ -23,7 +23,7 @@ datasets:
         shuffle_probability: 0.25
       - type: one_of
         choices:
-          - weight: 36  # white noise
+          - weight: 46  # white noise
             steps:
               - &sharper {type: resize, target: true, probability: 0.5, factor: [0.55, 1.1]}
               - type: one_of
@@ -31,7 +31,7 @@ datasets:
                   - {weight: 1, steps: [{type: gaussian_noise, sigma: [3, 12], quantise_probability: 0.5}]}
                   - {weight: 5, steps: [{type: gaussian_noise, sigma: [12, 30], quantise_probability: 0.3}]}
                   - {weight: 3, steps: [{type: gaussian_noise, sigma: [30, 56], quantise_probability: 0.3}]}
-          - weight: 26  # a camera's own JPEG, often saved again
+          - weight: 20  # a camera's own JPEG, often saved again
             steps:
               - &softer {type: resize, target: true, probability: 0.85, factor: [0.9, 3]}
               - &defocused {type: blur, target: true, probability: 0.4, sigma: [0.4, 2.5]}
@@ -41,7 +41,7 @@ datasets:
                   - {weight: 3, steps: [{type: jpeg, quality: [65, 85], shift_probability: 0.3}]}
                   - {weight: 2, steps: [{type: jpeg, quality: [85, 99], shift_probability: 0.3, full_chroma_probability: 0.4}]}
                   - {weight: 1, steps: [{type: quantise}]}
-          - weight: 16  # developed from raw with little smoothing, and perhaps enlarged
+          - weight: 12  # developed from raw with little smoothing, and perhaps enlarged
             steps:
               - *softer
               - *defocused
@@ -52,20 +52,21 @@ datasets:
                   - {weight: 2, steps: [{type: camera_noise, sigma: [3, 20], grain: [1, 2.2]}]}
               - {type: jpeg, probability: 0.3, quality: [60, 98], shift_probability: 0.3, full_chroma_probability: 0.3}
               - {type: quantise}
-          - weight: 14  # JPEG alone
+          - weight: 15  # JPEG alone
             steps:
               - {type: resize, target: true, probability: 0.7, factor: [0.55, 1.5]}
               - type: one_of
                 choices:
                   - {weight: 3, steps: [{type: jpeg, quality: [8, 35], shift_probability: 0.25}]}
                   - {weight: 1, steps: [{type: jpeg, quality: [35, 80], shift_probability: 0.25, full_chroma_probability: 0.2}]}
-          - weight: 8  # clean
+          - weight: 7  # clean
             steps: [*sharper]
-    gt_size: 64
+    gt_size: 128
     batch_size_per_gpu: 8
-    num_worker_per_gpu: 0
-    iters: [24000, 12000]
-    gt_sizes: [32, 64]
+    num_worker_per_gpu: 1
+    # A 64-pixel patch is one window, so the larger ones teach the network what lies across a window's edge.
+    iters: [15000, 7000]
+    gt_sizes: [64, 128]
     mini_batch_sizes: [8, 3]
   val:
     name: held_out
@@ -75,8 +76,10 @@ datasets:
 
 network_g:
   type: MTSNet
-  # Narrow, with few terms: in equal time on a CPU it learns more than the paper's block.
-  embed_dim: 40
+  # At half resolution and with few terms: in equal time on a CPU it learns more than the paper's block.
+  unshuffle: 2
+  embed_dim: 60
+  depths: [10]
   mlp_ratio: 2
   window_sizes: [8, 32]
   num_terms: 1
@@ -87,16 +90,16 @@ path:
   pretrain_network_g: ~
 
 train:
-  total_iter: 36000
+  total_iter: 22000
   warmup_iter: 100
   ema_decay: 0.998
-  optim_g: {type: AdamW, lr: 2.5e-3, weight_decay: 0, betas: [0.9, 0.99]}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [36000], restart_weights: [1], eta_mins: [1.0e-5]}
-  pixel_opt: {type: LogMSELoss, ceiling: 42}
+  optim_g: {type: SOAP, lr: 4.0e-3, weight_decay: 0.01}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [8000, 14000], restart_weights: [1, 1], eta_mins: [4.0e-3, 1.0e-5]}
+  pixel_opt: {type: LogMSELoss, ceiling: 48}
   grad_clip: 0.1
 
 val:
-  val_freq: 9000
+  val_freq: 11000
   metrics:
     psnr: {type: calculate_psnr, crop_border: 0}
 
