@@ -65,7 +65,7 @@ datasets:
     batch_size_per_gpu: 8
     num_worker_per_gpu: 1
     # A 64-pixel patch is one window, so the larger ones teach the network what lies across a window's edge.
-    iters: [15000, 7000]
+    iters: [9000, 7500]
     gt_sizes: [64, 128]
     mini_batch_sizes: [8, 3]
   val:
@@ -90,16 +90,16 @@ path:
   pretrain_network_g: ~
 
 train:
-  total_iter: 22000
+  total_iter: 16500
   warmup_iter: 100
   ema_decay: 0.998
   optim_g: {type: SOAP, lr: 4.0e-3, weight_decay: 0.01}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [8000, 14000], restart_weights: [1, 1], eta_mins: [4.0e-3, 1.0e-5]}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [7000, 9500], restart_weights: [1, 1], eta_mins: [4.0e-3, 1.0e-5]}
   pixel_opt: {type: LogMSELoss, ceiling: 48}
   grad_clip: 0.1
 
 val:
-  val_freq: 11000
+  val_freq: 8250
   metrics:
     psnr: {type: calculate_psnr, crop_border: 0}
 
