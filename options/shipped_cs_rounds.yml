@@ -13,7 +13,7 @@ datasets:
     gt_size: 128
     batch_size_per_gpu: 8
     num_worker_per_gpu: 0
-    iters: [800, 1200]
+    iters: [500, 800]
     gt_sizes: [64, 128]
     mini_batch_sizes: [8, 2]
   val:
@@ -34,11 +34,11 @@ path:
   pretrain_network_g: three_rounds.safetensors
 
 train:
-  total_iter: 2000
+  total_iter: 1300
   warmup_iter: 50
   ema_decay: 0.99
   optim_g: {type: SOAP, lr: 2.0e-3}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [800, 1200], restart_weights: [1, 1], eta_mins: [2.0e-3, 2.0e-5]}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [500, 800], restart_weights: [1, 1], eta_mins: [2.0e-3, 2.0e-5]}
   # Measurement files name their operator, so it must not move.
   lr_multipliers: {sensing: 0, gate: 0.003, back_projection: 0.01}
   # One patch in ten has noise, so that the rounds do not come to rely on exact measurements.
@@ -47,7 +47,7 @@ train:
   grad_clip: 0.1
 
 val:
-  val_freq: 2000
+  val_freq: 1300
   round_output: false
   metrics:
     psnr: {type: calculate_psnr, crop_border: 0}

@@ -1,4 +1,4 @@
-# The shipped `denoise` weights: blind, for camera noise, white noise and JPEG. scripts/split_photos.py prepares the data.
+# The last stage of the shipped `denoise` weights: blind, for camera noise, white noise and JPEG. docs/weights.md has the commands.
 name: shipped_denoise
 model_type: MTSNetModel
 scale: 1
@@ -61,13 +61,9 @@ datasets:
                   - {weight: 1, steps: [{type: jpeg, quality: [35, 80], shift_probability: 0.25, full_chroma_probability: 0.2}]}
           - weight: 7  # clean
             steps: [*sharper]
-    gt_size: 128
+    gt_size: 64
     batch_size_per_gpu: 8
     num_worker_per_gpu: 1
-    # A 64-pixel patch is one window, so the larger ones teach the network what lies across a window's edge.
-    iters: [9000, 7500]
-    gt_sizes: [64, 128]
-    mini_batch_sizes: [8, 3]
   val:
     name: held_out
     type: MTSGaussianNoiseDataset
@@ -76,10 +72,7 @@ datasets:
 
 network_g:
   type: MTSNet
-  # At half resolution and with few terms: in equal time on a CPU it learns more than the paper's block.
-  unshuffle: 2
-  embed_dim: 60
-  depths: [10]
+  embed_dim: 40
   mlp_ratio: 2
   window_sizes: [8, 32]
   num_terms: 1
@@ -87,19 +80,19 @@ network_g:
   stem_terms: 2
 
 path:
-  pretrain_network_g: ~
+  pretrain_network_g: experiments/denoise_start2/models/net_g_latest.pth
 
 train:
-  total_iter: 16500
+  total_iter: 15000
   warmup_iter: 100
   ema_decay: 0.998
-  optim_g: {type: SOAP, lr: 4.0e-3, weight_decay: 0.01}
-  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [7000, 9500], restart_weights: [1, 1], eta_mins: [4.0e-3, 1.0e-5]}
+  optim_g: {type: SOAP, lr: 4.0e-3, weight_decay: 0.005}
+  scheduler: {type: CosineAnnealingRestartCyclicLR, periods: [4000, 11000], restart_weights: [1, 1], eta_mins: [4.0e-3, 1.0e-5]}
   pixel_opt: {type: LogMSELoss, ceiling: 48}
   grad_clip: 0.1
 
 val:
-  val_freq: 8250
+  val_freq: 7500
   metrics:
     psnr: {type: calculate_psnr, crop_border: 0}
 

@@ -8,7 +8,8 @@ from skimage import data
 from mtsnet_arch import load_network
 from mtsnet_arch.checkpoints.named import SHIPPED_FOLDER
 from mtsnet_arch.inference.metrics import psnr
-from mtsnet_arch.kernels.cpu.vectors import HAS_BFLOAT16
+from mtsnet_arch.inference.sensing import fingerprint
+from mtsnet_arch.kernels.cpu.bfloat16 import PACKING_IS_FASTER
 from tests.helpers import save
 
 
@@ -36,7 +37,7 @@ def test_the_denoiser_on_kodak(mtsnet, shared, sigma, documented):
     assert scores["psnr"] == pytest.approx(documented, abs=0.01)
 
 
-@pytest.mark.skipif(not HAS_BFLOAT16, reason="needs AVX512-BF16")
+@pytest.mark.skipif(not PACKING_IS_FASTER, reason="needs an AMD processor with AVX512-BF16")
 @pytest.mark.parametrize("options", [("denoise", "--sigma", 25), ("cs-30",)], ids=["denoise", "cs-30"])
 def test_bfloat16_costs_next_to_nothing(mtsnet, tmp_path, options):
     save(tmp_path / "clean/photo.png", data.astronaut()[:256, 100:356])
@@ -50,6 +51,18 @@ def test_bfloat16_costs_next_to_nothing(mtsnet, tmp_path, options):
 @pytest.mark.parametrize("percent", [10, 30, 50])
 def test_sensing_weights_measure_what_their_names_say(percent):
     assert 0.97 * percent <= 100 * load_network(f"cs-{percent}").true_ratio(256, 512) <= percent
+
+
+@pytest.mark.parametrize(
+    ("name", "released"),
+    [
+        ("cs-10", "f55ee3bef92eedcf6abe3016804de5b701edeaded8a2079422773f1b11a09f11"),
+        ("cs-30", "d63d983bd7f66884723d7fdfca0e190fd55e70ee4959340504ac944939d98fd7"),
+        ("cs-50", "61ab79525881e419899dcc01f673cf1372f4bff3f59c070157af2c24694871c1"),
+    ],
+)
+def test_the_operators_are_those_that_stored_measurements_name(name, released):
+    assert fingerprint(load_network(name)) == released
 
 
 @pytest.mark.parametrize(("name", "documented"), [("cs-10", 31.59), ("cs-30", 40.66), ("cs-50", 50.35)])

@@ -83,7 +83,8 @@ class Jpeg(Step):
         samples = from_planes(image)
         if top or left:
             samples = np.pad(samples, ((top, 0), (left, 0), (0, 0)), "symmetric")
-        content = imagecodecs.jpeg8_encode(np.ascontiguousarray(samples), quality, subsampling=chroma, optimize=False)
+        # A copy, because imagecodecs 2026 checks the stride of an axis of length one too.
+        content = imagecodecs.jpeg8_encode(samples.copy(), quality, subsampling=chroma, optimize=False)
         return to_planes(np.atleast_3d(imagecodecs.jpeg8_decode(content))[top:, left:])
 
 
