@@ -11,7 +11,7 @@ LIMITS = {
     **dict.fromkeys(("depth", "depths", "num_layers"), 1024),
     **dict.fromkeys(("window_sizes", "out_window_sizes", "stem_window_sizes", "num_terms", "stem_terms"), 1024),
     **dict.fromkeys(("num_heads", "num_blocks"), 256),
-    **dict.fromkeys(("mlp_ratio", "num_rounds", "upscale", "unshuffle"), 64),
+    **dict.fromkeys(("mlp_ratio", "num_rounds", "upscale"), 64),
 }
 
 

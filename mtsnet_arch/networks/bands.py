@@ -23,10 +23,10 @@ WORKING_BANDS = 5
 class Pipeline:
     """A network's stages, good for one batch."""
 
-    def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int, unshuffle: int) -> None:
+    def __init__(self, stages: Sequence[Stage], channels: int, grid: int, upscale: int) -> None:
         self.stages, self.upscale, self.least_rows = stages, upscale, round_up(LEAST_ROWS, grid)
         self.most_pixels = 5 * WHOLE_VALUES // channels  # no more memory than those five
-        self.held_rows = total_backlog(stages, Backlog()).held * unshuffle
+        self.held_rows = total_backlog(stages, Backlog()).held
         self.working_bands = WORKING_BANDS + 2 * (upscale**2 - 1)
         self.widest = self.most_pixels // (self.held_rows + self.working_bands * self.least_rows)
 
@@ -50,7 +50,6 @@ class BandedNetwork(ImageNetwork):
     """Its body maps an image of whole windows, either at once or through its stages."""
 
     embed_dim: int
-    unshuffle = 1  # the side of the square of pixels that each of its features stands for
 
     @abstractmethod
     def body(self, x: Tensor) -> Tensor: ...
@@ -64,7 +63,7 @@ class BandedNetwork(ImageNetwork):
         return WHOLE_VALUES // (self._values_per_pixel() * max(1, self.upscale**2 // 2))  # an upsampler's count too
 
     def _values_per_pixel(self) -> int:
-        return max(self.embed_dim // self.unshuffle**2, self.in_chans)
+        return max(self.embed_dim, self.in_chans)
 
     @override
     def widest_in_bands(self) -> int | None:
@@ -77,7 +76,7 @@ class BandedNetwork(ImageNetwork):
             return None
         if any(part._forward_hooks or part._forward_pre_hooks for part in self.built_from):
             return None
-        return Pipeline(self.stages(), self._values_per_pixel(), self.size_multiple[0], self.upscale, self.unshuffle)
+        return Pipeline(self.stages(), self._values_per_pixel(), self.size_multiple[0], self.upscale)
 
     def run_body(self, x: Tensor) -> Tensor:
         """In bands if the image is large, and otherwise at once."""

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any, override
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mtsnet_arch import ops
@@ -55,8 +54,6 @@ class MTSNet(BandedNetwork):
         img_range: the image is multiplied by it on the way in, and divided on the way out.
         stem_window_sizes, stem_terms: of the stem's MTS layer.
         any_windows: accept windows that pad the image to a multiple far above the largest of them.
-        unshuffle: work on squares of this side, each taken as one pixel with all its values as channels. At 2,
-            a network of the same cost has four times the weights, and its windows span twice as much.
         resi_connection, use_checkpoint, window_sizes, num_terms, num_groups, use_gate, backend: as in `MTSBlock`.
         swinir_keys: SwinIR's attention and dropout settings, which are accepted and have no effect.
 
@@ -88,7 +85,6 @@ class MTSNet(BandedNetwork):
         stem_terms: int = 9,
         use_gate: bool = True,
         any_windows: bool = False,
-        unshuffle: int = 1,
         *,
         backend: str = "auto",
         device: Device = None,
@@ -98,21 +94,18 @@ class MTSNet(BandedNetwork):
         super().__init__()
         refuse_unknown_keys(swinir_keys, MTSNet)
         require_flags(any_windows=any_windows)
-        require_counts(
-            embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, stem_terms=stem_terms, unshuffle=unshuffle
-        )
+        require_counts(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, stem_terms=stem_terms)
         require_positive(img_range=img_range)
         depths = count_list("depths", depths)
         heads = count_list("num_heads", num_heads if isinstance(num_heads, Sequence) else [num_heads] * len(depths))
         if len(heads) < len(depths):  # SwinIR ignores spare entries, so its files may have them
             raise InputError(f"num_heads has {len(heads)} entries, but depths has {len(depths)} blocks")
         require_within_limits(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, window_sizes=window_sizes)
-        require_within_limits(stem_window_sizes=stem_window_sizes, stem_terms=stem_terms, unshuffle=unshuffle)
+        require_within_limits(stem_window_sizes=stem_window_sizes, stem_terms=stem_terms)
         if sum(depths) > LIMITS["depths"]:
             raise InputError(f"depths may add up to at most {LIMITS['depths']}, got {sum(depths)}")
         windows = all_windows(stem_window_sizes, window_sizes, depths)
-        rows, columns = (side * unshuffle for side in common_multiple(windows))
-        self.size_multiple = rows, columns
+        self.size_multiple = rows, columns = common_multiple(windows)
         if not (any_windows or windows_nest(windows)):
             raise InputError(
                 f"window_sizes {window_sizes} and stem_window_sizes {stem_window_sizes} would pad every image to a "
@@ -122,15 +115,13 @@ class MTSNet(BandedNetwork):
             upsampler = ""
         if upscale > 1 and not upsampler:
             raise InputError(f"upscale {upscale} needs an upsampler, such as 'pixelshuffle'")
-        if unshuffle > 1 and upsampler:
-            raise InputError(f"unshuffle is for restoration, so it must be 1 with upsampler {upsampler!r}")
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
-        self.in_chans, self.upscale, self.embed_dim, self.unshuffle = in_chans, upscale, embed_dim, unshuffle
+        self.in_chans, self.upscale, self.embed_dim = in_chans, upscale, embed_dim
         mean = RGB_MEAN if in_chans == 3 else (0.0,) * in_chans
         self.register_buffer("mean", torch.tensor(mean, **factory).view(1, -1, 1, 1))
         self.register_buffer("img_range", torch.tensor(float(img_range), **factory))
 
-        self.stem = Stem(in_chans * unshuffle**2, embed_dim, stem_window_sizes, stem_terms, backend, **factory)
+        self.stem = Stem(in_chans, embed_dim, stem_window_sizes, stem_terms, backend, **factory)
         blocks = [
             MTSBlock(
                 embed_dim,
@@ -154,7 +145,7 @@ class MTSNet(BandedNetwork):
         self.head = (
             build_upsampler(upsampler, int(upscale), embed_dim, in_chans, backend, **factory)
             if upsampler
-            else Conv3x3(embed_dim, in_chans * unshuffle**2, backend, **factory)
+            else Conv3x3(embed_dim, in_chans, backend, **factory)
         )
         log_swinir_keys(swinir_keys, MTSNet, self.size_multiple)
         self.finish_building()
@@ -168,34 +159,27 @@ class MTSNet(BandedNetwork):
 
     @override
     def body(self, x: Tensor) -> Tensor:
-        x = as_residual(self.stem(self._to_squares(x)), self.mean)
+        x = as_residual(self.stem(x), self.mean)
         x = self.blocks(x) if self.after_blocks is None else self.after_blocks(self.blocks(x), x)
-        return self._from_squares(self.head(x))
-
-    def _to_squares(self, x: Tensor) -> Tensor:
-        return x if self.unshuffle == 1 else F.pixel_unshuffle(x, self.unshuffle)
-
-    def _from_squares(self, x: Tensor) -> Tensor:
-        return x if self.unshuffle == 1 else F.pixel_shuffle(x, self.unshuffle)
+        return self.head(x)
 
     @override
     def stages(self) -> list[Stage]:
         blocks = [block.stage() for block in self.blocks]
         if self.after_blocks is not None:
             blocks = [Residual(blocks, convolutions(self.after_blocks))]
-        first = [Local(self._to_squares), self.stem.stage(), Local(lambda x: as_residual(x, self.mean))]
-        return [*first, *blocks, convolutions(self.head), Local(self._from_squares)]
+        return [self.stem.stage(), Local(lambda x: as_residual(x, self.mean)), *blocks, convolutions(self.head)]
 
     @property
     @override
     def reach(self) -> int:
         """64 pixels for every eight layers. What lies further away moves the output by less than a grey level."""
-        return 64 * self.unshuffle * math.ceil(sum(len(block.layers) for block in self.blocks) / 8)
+        return 64 * math.ceil(sum(len(block.layers) for block in self.blocks) / 8)
 
     @override
     def count_macs(self, height: int, width: int) -> int:
         """Multiply-accumulates for one image, as the equations have them, padding included."""
-        size = [side // self.unshuffle for side in padded_size(height, width, self.size_multiple)]
+        size = padded_size(height, width, self.size_multiple)
         last = [part for part in (self.after_blocks, self.head) if part is not None]
         return total_macs([self.stem, *self.blocks], *size) + sum(convolution_macs(c, *size) for c in last)
 
@@ -208,11 +192,9 @@ class MTSNet(BandedNetwork):
         )
         deepest = max(blocks, key=lambda block: block["depth"])
         windows = all_windows(stem["window_sizes"], deepest["window_sizes"], [deepest["depth"]])
-        in_chans = state["mean"].shape[1]
-        unshuffle = math.isqrt(stem["in_channels"] // in_chans)
         return {
             "embed_dim": stem["out_channels"],
-            "in_chans": in_chans,
+            "in_chans": stem["in_channels"],
             "depths": [block["depth"] for block in blocks],
             "num_heads": [block["num_heads"] for block in blocks],
             "num_groups": next((block["num_groups"] for block in blocks if block["num_groups"]), None),
@@ -221,6 +203,5 @@ class MTSNet(BandedNetwork):
             "stem_terms": stem["num_terms"],
             **pick(deepest, "mlp_ratio", "window_sizes", "num_terms", "resi_connection", "use_gate"),
             **({} if windows_nest(windows) else {"any_windows": True}),
-            **({} if unshuffle == 1 else {"unshuffle": unshuffle}),
-            **upsampler_settings(state, in_chans),
+            **upsampler_settings(state, stem["in_channels"]),
         }

@@ -24,7 +24,6 @@ VARIANTS = [
         for factor in (1, 2, 3, 8)
     ),
     lambda: m.MTSNet(6, [2, 1], window_sizes=[4], stem_window_sizes=[4], use_gate=False),
-    lambda: m.MTSNet(4, [1], in_chans=1, window_sizes=[4], stem_window_sizes=[4], unshuffle=3),
     lambda: m.MTSNet(4, [1], window_sizes=[3, 5], stem_window_sizes=[16], stem_terms=1, any_windows=True),
     lambda: m.VanillaMTSNet(4, 2, last_layer="mts", global_residual=False),
     lambda: m.VanillaCNN(4, 0, in_chans=2),

@@ -15,7 +15,6 @@ NETWORKS = {
     "three blocks": lambda: MTSNet(8, [2, 1, 2], resi_connection="3conv", img_range=2, **SMALL),
     "windows of one pixel": lambda: MTSNet(4, [2], window_sizes=[1], stem_window_sizes=[1]),
     "no gate": lambda: MTSNet(4, [2], use_gate=False, **SMALL),
-    "at half size": lambda: MTSNet(4, [2, 1], unshuffle=2, **SMALL),
     "odd windows": lambda: MTSNet(4, [2], window_sizes=[(3, 2), (5, 4)], stem_window_sizes=[3]),
     "pixelshuffle": lambda: MTSNet(4, [1, 1], upscale=3, upsampler="pixelshuffle", **SMALL),
     "pixelshuffledirect": lambda: MTSNet(4, [1], upscale=4, upsampler="pixelshuffledirect", **SMALL),
