@@ -5,6 +5,7 @@ number of vectors wide. Other planes are `rows` by `columns`.
 
 In registers: both sides' taps, and each side's two unfinished rows, one vector wide. Loops walk down such a column
 of vectors, so each input row is read once. The sides share a loop so that neither waits on its own sums.
+Sixteen registers hold only one side, so there the forward pass convolves the left plane first, in place.
 In cache: the planes, which a product has just written.
 """
 
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 
 from mtsnet_arch.kernels.cpu.compiling import inline, routine
 from mtsnet_arch.kernels.cpu.products import Rows
-from mtsnet_arch.kernels.cpu.vectors import LANES, add_lane_sums, fma, load, load_splat, splat, store
+from mtsnet_arch.kernels.cpu.vectors import LANES, REGISTERS, add_lane_sums, fma, load, load_splat, splat, store
 
 TAPS = 9
+BOTH_SIDES_FIT = REGISTERS == 32
 Vectors = Any  # a tuple of them, which only compiled code can hold
 
 
@@ -66,30 +68,57 @@ def _first_rows(at: int, pitch: int, taps: Vectors) -> Vectors:
     return _next_row(at + pitch, taps, _next_row(at, taps, (splat(0.0), splat(0.0)))[1])[1]
 
 
+@inline
+def _pending(shape: Planes, side: Side, pair: int, column: int, taps: Vectors, resumes: bool) -> Vectors:
+    """Before a column's first row."""
+    if resumes:
+        carried = side.carried + 2 * (pair * shape.columns + column)
+        return load(carried), load(carried + LANES)
+    return _first_rows(side.planes + pair * shape.haloed_stride + column, shape.columns + 2, taps)
+
+
+@inline
+def _carry(shape: Planes, side: Side, pair: int, column: int, pending: Vectors) -> None:
+    carried = side.carried + 2 * (pair * shape.columns + column)
+    store(carried, pending[0])
+    store(carried + LANES, pending[1])
+
+
 @routine
 def gate(shape: Planes, left: Side, right: Side, products: Rows, accumulate: bool, resumes: bool) -> None:
-    """Store or add each pair's product. If it `resumes` from the tile above, the planes lack their first two rows."""
+    """Store or add each pair's product. If it `resumes` from the tile above, the planes lack their first two rows.
+
+    It may overwrite the left planes.
+    """
     pitch = shape.columns + 2
     for pair in range(shape.pairs):
-        left_taps, right_taps = _taps(left.taps + TAPS * pair, 1), _taps(right.taps + TAPS * pair, 1)
+        first = pair * shape.haloed_stride + (0 if resumes else 2 * pitch)
+        left_taps = _taps(left.taps + TAPS * pair, 1)
+        if not BOTH_SIDES_FIT:
+            for column in range(0, shape.columns, LANES):
+                pending = _pending(shape, left, pair, column, left_taps, resumes)
+                for row in range(shape.rows):
+                    at = left.planes + first + row * pitch + column
+                    value, pending = _next_row(at, left_taps, pending)
+                    store(at, value)
+                _carry(shape, left, pair, column, pending)
+        right_taps = _taps(right.taps + TAPS * pair, 1)
         for column in range(0, shape.columns, LANES):
-            at, carry = pair * shape.haloed_stride + column, 2 * (pair * shape.columns + column)
-            if resumes:
-                left_pending = load(left.carried + carry), load(left.carried + carry + LANES)
-                right_pending = load(right.carried + carry), load(right.carried + carry + LANES)
-            else:
-                left_pending = _first_rows(left.planes + at, pitch, left_taps)
-                right_pending = _first_rows(right.planes + at, pitch, right_taps)
-                at += 2 * pitch
+            if BOTH_SIDES_FIT:
+                left_pending = _pending(shape, left, pair, column, left_taps, resumes)
+            right_pending = _pending(shape, right, pair, column, right_taps, resumes)
             for row in range(shape.rows):
-                left_value, left_pending = _next_row(left.planes + at + row * pitch, left_taps, left_pending)
-                right_value, right_pending = _next_row(right.planes + at + row * pitch, right_taps, right_pending)
+                at = first + row * pitch + column
+                if BOTH_SIDES_FIT:
+                    left_value, left_pending = _next_row(left.planes + at, left_taps, left_pending)
+                else:
+                    left_value = load(left.planes + at)
+                right_value, right_pending = _next_row(right.planes + at, right_taps, right_pending)
                 target = products.address + pair * products.stride + row * shape.columns + column
                 store(target, fma(left_value, right_value, load(target)) if accumulate else left_value * right_value)
-            store(left.carried + carry, left_pending[0])
-            store(left.carried + carry + LANES, left_pending[1])
-            store(right.carried + carry, right_pending[0])
-            store(right.carried + carry + LANES, right_pending[1])
+            if BOTH_SIDES_FIT:
+                _carry(shape, left, pair, column, left_pending)
+            _carry(shape, right, pair, column, right_pending)
 
 
 @routine
