@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from mtsnet_arch.atomic import write_bytes
 from mtsnet_arch.checkpoints.cards import with_terms
@@ -83,8 +84,17 @@ def _frozen(network: ImageNetwork) -> ImageNetwork:
     return twin
 
 
+class _WithoutIdleCasts(TorchFunctionMode):
+    """Torch 2.11 cannot export a constant that is cast to its own type, as the mean of SwinIR and its kin is."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), settings: Any = None) -> Any:
+        if function is Tensor.type_as and len(arguments) == 2 and arguments[0].dtype == arguments[1].dtype:
+            return arguments[0]
+        return function(*arguments, **settings or {})
+
+
 def _convert(network: ImageNetwork, example: Tensor, card: Mapping[str, Any]) -> bytes:
-    with _quiet():
+    with _quiet(), _WithoutIdleCasts():
         program = torch.onnx.export(
             network,
             (example,),
