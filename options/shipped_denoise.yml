@@ -23,28 +23,31 @@ datasets:
         shuffle_probability: 0.25
       - type: one_of
         choices:
-          - weight: 46  # white noise
+          - weight: 42  # white noise
             steps:
-              - &sharper {type: resize, target: true, probability: 0.5, factor: [0.55, 1.1]}
+              - {type: resize, target: true, probability: 0.5, factor: [0.55, 1.1]}
+              - {type: weave, target: true, probability: 0.04, period: [2.5, 10], contrast: [0.1, 1]}
               - type: one_of
                 choices:
                   - {weight: 1, steps: [{type: gaussian_noise, sigma: [3, 12], quantise_probability: 0.5}]}
                   - {weight: 5, steps: [{type: gaussian_noise, sigma: [12, 30], quantise_probability: 0.3}]}
                   - {weight: 3, steps: [{type: gaussian_noise, sigma: [30, 56], quantise_probability: 0.3}]}
-          - weight: 20  # a camera's own JPEG, often saved again
+          - weight: 27  # a camera's own JPEG, often saved again
             steps:
-              - &softer {type: resize, target: true, probability: 0.85, factor: [0.9, 3]}
-              - &defocused {type: blur, target: true, probability: 0.4, sigma: [0.4, 2.5]}
-              - {type: camera_noise, sigma: [2, 13], luma_smoothing: [0.4, 1.8], chroma_smoothing: [0.5, 6]}
+              - &softer {type: resize, target: true, probability: 0.8, factor: [0.9, 3.5]}
+              - &defocused {type: blur, target: true, probability: 0.45, sigma: [0.4, 2.5]}
+              - &woven {type: weave, target: true, probability: 0.15, period: [2.5, 10], contrast: [0.04, 1]}
+              - {type: camera_noise, sigma: [3, 14], luma_smoothing: [0.4, 1.8], chroma_smoothing: [0.5, 6], chroma_strength: [0.25, 1.2]}
               - type: one_of
                 choices:
                   - {weight: 3, steps: [{type: jpeg, quality: [65, 85], shift_probability: 0.3}]}
                   - {weight: 2, steps: [{type: jpeg, quality: [85, 99], shift_probability: 0.3, full_chroma_probability: 0.4}]}
                   - {weight: 1, steps: [{type: quantise}]}
-          - weight: 12  # developed from raw with little smoothing, and perhaps enlarged
+          - weight: 10  # developed from raw with little smoothing, and perhaps enlarged
             steps:
               - *softer
               - *defocused
+              - *woven
               - type: one_of
                 choices:
                   - {weight: 3, steps: [{type: camera_noise, sigma: [3, 40], luma_smoothing: 0, chroma_smoothing: 0, chroma_strength: [0.7, 1.2], sharpening: [0, 0.3]}]}
@@ -52,15 +55,15 @@ datasets:
                   - {weight: 2, steps: [{type: camera_noise, sigma: [3, 20], grain: [1, 2.2]}]}
               - {type: jpeg, probability: 0.3, quality: [60, 98], shift_probability: 0.3, full_chroma_probability: 0.3}
               - {type: quantise}
-          - weight: 15  # JPEG alone
+          - weight: 16  # JPEG alone
             steps:
               - {type: resize, target: true, probability: 0.7, factor: [0.55, 1.5]}
               - type: one_of
                 choices:
                   - {weight: 3, steps: [{type: jpeg, quality: [8, 35], shift_probability: 0.25}]}
                   - {weight: 1, steps: [{type: jpeg, quality: [35, 80], shift_probability: 0.25, full_chroma_probability: 0.2}]}
-          - weight: 7  # clean
-            steps: [*sharper]
+          - weight: 5  # clean
+            steps: [{type: resize, target: true, probability: 0.7, factor: [0.55, 1]}, *woven]
     gt_size: 64
     batch_size_per_gpu: 8
     num_worker_per_gpu: 1

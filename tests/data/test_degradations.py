@@ -22,6 +22,7 @@ EVERY_KIND = [
     {"type": "blur", "sigma": [0.3, 50]},
     {"type": "resize", "factor": [0.5, 2]},
     {"type": "recolour", "gain": [0.1, 5], "gamma": [0.1, 10], "tint": [0.5, 2], "shuffle_probability": 0.5},
+    {"type": "weave", "period": [2, 100], "contrast": [0.1, 1]},
     {"type": "quantise"},
 ]
 GREY = np.full((64, 64, 3), 118, np.uint8)
@@ -70,6 +71,13 @@ def test_a_resized_target_is_cut_to_fill_the_patch(factor):
     for clean, _ in patches([{"type": "resize", "target": True, "factor": factor}], ramp, 4, 32):
         assert np.diff(clean[..., 3:-3] * 255) == pytest.approx(2 / factor, abs=1.01)
         assert np.diff(clean[..., 3:-3] * 255).mean() == pytest.approx(2 / factor, rel=0.05)
+
+
+def test_a_weave_has_its_period_and_keeps_the_brightness():
+    frequencies = np.hypot(*np.meshgrid(*[np.fft.fftfreq(64)] * 2))
+    for pattern in noise_of({"type": "weave", "period": 5, "contrast": 0.5})[:, 0]:
+        assert frequencies.flat[np.abs(np.fft.fft2(pattern)).argmax()] == pytest.approx(1 / 5, abs=0.03)
+        assert abs(pattern.mean()) < 2 and 20 < np.abs(pattern).max() <= 0.5 * 118
 
 
 def test_weights_and_probabilities_are_kept():

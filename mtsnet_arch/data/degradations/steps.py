@@ -1,5 +1,6 @@
 """The simple steps."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, Self
 
@@ -135,3 +136,28 @@ class Recolour(Step):
         haze = self.haze.uniform(rng)
         tints = np.array([self.tint.log_uniform(rng) for _ in image], np.float32)[:, None, None]
         return ((image * (1 - haze) + haze) * (tints * self.gain.uniform(rng))).clip(0, 1)
+
+
+class Weave(Step):
+    """Cloth or mesh over part of the image. A denoiser that has seen few such patterns takes them for noise."""
+
+    name = "weave"
+    period: Annotated[Range, between(2, 100)]
+    contrast: Annotated[Range, between(0.001, 1)]
+
+    def apply(self, image: Planes, rng: Generator) -> Planes:
+        down, across = np.indices(image.shape[1:], np.float32)
+
+        def distance() -> Planes:
+            """From a random line through the centre."""
+            angle = rng.uniform(0, 2 * math.pi)
+            return (down - down.mean()) * math.cos(angle) + (across - across.mean()) * math.sin(angle)
+
+        def threads() -> Planes:
+            folds = np.sin(distance() / rng.uniform(8, 80)) * rng.uniform(0, 2)
+            return np.sin((distance() + folds) * (2 * math.pi / self.period.log_uniform(rng)) + rng.uniform(0, 7))
+
+        share = rng.uniform(0.4, 1)
+        pattern = share * threads() + (1 - share) * threads()
+        covered = (distance() + rng.uniform(1, max(2, *down.shape))).clip(0, 1)
+        return (image * (1 + self.contrast.log_uniform(rng) * covered * pattern)).clip(0, 1)
