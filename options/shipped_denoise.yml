@@ -26,7 +26,7 @@ datasets:
           - weight: 42  # white noise
             steps:
               - {type: resize, target: true, probability: 0.5, factor: [0.55, 1.1]}
-              - {type: weave, target: true, probability: 0.04, period: [2.5, 10], contrast: [0.1, 1]}
+              - {type: weave, target: true, probability: 0.04, period: [2.5, 9], contrast: [0.3, 3]}
               - type: one_of
                 choices:
                   - {weight: 1, steps: [{type: gaussian_noise, sigma: [3, 12], quantise_probability: 0.5}]}
@@ -36,7 +36,7 @@ datasets:
             steps:
               - &softer {type: resize, target: true, probability: 0.8, factor: [0.9, 3.5]}
               - &defocused {type: blur, target: true, probability: 0.45, sigma: [0.4, 2.5]}
-              - &woven {type: weave, target: true, probability: 0.15, period: [2.5, 10], contrast: [0.04, 1]}
+              - &woven {type: weave, target: true, probability: 0.22, period: [2.5, 9], contrast: [0.06, 3]}
               - {type: camera_noise, sigma: [3, 14], luma_smoothing: [0.4, 1.8], chroma_smoothing: [0.5, 6], chroma_strength: [0.25, 1.2]}
               - type: one_of
                 choices:

@@ -143,7 +143,7 @@ class Weave(Step):
 
     name = "weave"
     period: Annotated[Range, between(2, 100)]
-    contrast: Annotated[Range, between(0.001, 1)]
+    contrast: Annotated[Range, between(0.001, 10)]
 
     def apply(self, image: Planes, rng: Generator) -> Planes:
         down, across = np.indices(image.shape[1:], np.float32)
