@@ -1,4 +1,4 @@
-# The shipped cs-10 weights. scripts/split_photos.py prepares the data; docs/weights.md has the overrides for the others.
+# The first stage of the shipped cs-10 weights: one round. docs/weights.md has the commands, and those for the others.
 name: shipped_cs
 model_type: MTSNetModel
 scale: 1

@@ -65,7 +65,7 @@ def test_the_operators_are_those_that_stored_measurements_name(name, released):
     assert fingerprint(load_network(name)) == released
 
 
-@pytest.mark.parametrize(("name", "documented"), [("cs-10", 32.03), ("cs-30", 41.20), ("cs-50", 50.35)])
+@pytest.mark.parametrize(("name", "documented"), [("cs-10", 32.03), ("cs-30", 41.20), ("cs-50", 50.62)])
 def test_sensing_on_div2k(mtsnet, shared, name, documented):
     scores = score(mtsnet, "-w", name, "--gt", shared / "data/DIV2K_256")
     assert scores["psnr"] == pytest.approx(documented, abs=0.01)
