@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ def score(mtsnet, *arguments):
 
 
 def test_they_stay_small():
-    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.glob("cs-*")) <= 8e6
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.glob("cs-*")) <= 6e6
     assert (SHIPPED_FOLDER / "denoise.safetensors").stat().st_size <= 2e6
 
 
@@ -31,10 +32,18 @@ def test_restore_denoises_a_real_file_with_no_options(mtsnet, tmp_path, colours)
     assert after > before + 8
 
 
-@pytest.mark.parametrize(("sigma", "documented"), [(25, 31.88), (0, 53.51)])
+@pytest.mark.parametrize(("sigma", "documented"), [(25, 31.69), (0, 51.18)])
 def test_the_denoiser_on_kodak(mtsnet, shared, sigma, documented):
     scores = score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)
     assert scores["psnr"] == pytest.approx(documented, abs=0.01)
+
+
+def test_the_denoiser_on_every_fifth_crop_of_real_noise(mtsnet, shared, tmp_path):
+    for side in ("gt", "lq"):
+        (tmp_path / side).mkdir()
+        for path in sorted((shared / "data/PolyU" / side).iterdir())[::5]:
+            shutil.copy(path, tmp_path / side)
+    assert score(mtsnet, "-w", "denoise", "--gt", "gt", "--lq", "lq")["psnr"] == pytest.approx(37.82, abs=0.01)
 
 
 @pytest.mark.skipif(not PACKING_IS_FASTER, reason="needs an AMD processor with AVX512-BF16")
