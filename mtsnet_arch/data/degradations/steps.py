@@ -159,5 +159,5 @@ class Weave(Step):
 
         share = rng.uniform(0.4, 1)
         pattern = share * threads() + (1 - share) * threads()
-        covered = (distance() + rng.uniform(1, max(2, *down.shape))).clip(0, 1)
+        covered = (distance() + rng.uniform(1, max(2, *image.shape[1:]))).clip(0, 1)
         return (image * (1 + self.contrast.log_uniform(rng) * covered * pattern)).clip(0, 1)
