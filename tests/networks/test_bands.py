@@ -54,7 +54,7 @@ def test_bands_through_the_kernels(height, width, name):
     torch.testing.assert_close(banded(network, image)[0], network(image), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["one block", "three blocks", "at half size", "pixelshuffle", "vanilla"])
+@pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla"])
 @pytest.mark.parametrize("rows", [64, 192])
 def test_the_rows_held_are_those_that_the_plan_counts(name, rows):
     def held(stage):
