@@ -11,7 +11,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from cpu import CASES, inference
@@ -26,7 +28,7 @@ def note_routines() -> dict[int, str]:
     """From here on, each routine's name by its address."""
     names, compile_routine = {}, compiling.from_cache
 
-    def noting(decorator, function):
+    def noting(decorator: Any, function: Any) -> Any:
         routine = compile_routine(decorator, function)
         names[routine.address] = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         return routine
@@ -36,14 +38,14 @@ def note_routines() -> dict[int, str]:
 
 
 def name_code(routines: dict[int, str]) -> dict[range, str]:
-    """Numba gives each routine's code a mapping of its own."""
+    """Numba maps each routine's code apart. Where the system merges two mappings, their routines count as one."""
     mappings = re.findall(r"^(\w+)-(\w+) r-x", Path("/proc/self/maps").read_text(), re.MULTILINE)
     spans = [range(int(start, 16), int(stop, 16)) for start, stop in mappings]
     named = {span: " and ".join(name for address, name in routines.items() if address in span) for span in spans}
     return {span: name for span, name in named.items() if name}
 
 
-def sample(run) -> list[int]:
+def sample(run: Callable[[], object]) -> list[int]:
     """The addresses at which perf found this process."""
     with tempfile.TemporaryDirectory() as folder:
         record = ["perf", "record", "--quiet", "-o", "perf.data", "--event", "cpu-clock", "--pid", str(os.getpid())]

@@ -146,12 +146,12 @@ class Weave(Step):
     contrast: Annotated[Range, between(0.001, 10)]
 
     def apply(self, image: Planes, rng: Generator) -> Planes:
-        down, across = np.indices(image.shape[1:], np.float32)
+        down, across = (axis - axis.mean() for axis in np.indices(image.shape[1:], np.float32))
 
         def distance() -> Planes:
             """From a random line through the centre."""
             angle = rng.uniform(0, 2 * math.pi)
-            return (down - down.mean()) * math.cos(angle) + (across - across.mean()) * math.sin(angle)
+            return down * math.cos(angle) + across * math.sin(angle)
 
         def threads() -> Planes:
             folds = np.sin(distance() / rng.uniform(8, 80)) * rng.uniform(0, 2)
