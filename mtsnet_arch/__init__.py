@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mtsnet_arch.layers import set_backend as set_backend
     from mtsnet_arch.networks import MTSCSNet as MTSCSNet
     from mtsnet_arch.networks import MTSNet as MTSNet
+    from mtsnet_arch.networks import MTSUNet as MTSUNet
     from mtsnet_arch.networks import VanillaCNN as VanillaCNN
     from mtsnet_arch.networks import VanillaMTSNet as VanillaMTSNet
     from mtsnet_arch.networks import as_network as as_network
@@ -31,7 +32,7 @@ _EXPORTS = {
     "inference.tiling": ("restore",),
     "kernels.cpu.memory": ("release_memory",),
     "layers": ("GTS", "MHG", "MTS", "GatedFeedForward", "MTSBlock", "NonlinearLayer", "set_backend"),
-    "networks": ("MTSCSNet", "MTSNet", "VanillaCNN", "VanillaMTSNet", "as_network"),
+    "networks": ("MTSCSNet", "MTSNet", "MTSUNet", "VanillaCNN", "VanillaMTSNet", "as_network"),
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ from mtsnet_arch.checkpoints.files import rebuild
 from mtsnet_arch.checkpoints.recognise import recognise
 from mtsnet_arch.checkpoints.released import State, from_released_keys
 from mtsnet_arch.errors import InputError, import_extra
-from mtsnet_arch.networks import MTSNet, VanillaMTSNet
+from mtsnet_arch.networks import MTSNet, MTSUNet, VanillaMTSNet
 
 if TYPE_CHECKING:
     import spandrel
@@ -16,7 +16,7 @@ else:
 
 def _detect(state: State) -> bool:
     try:
-        return recognise(from_released_keys(state))[0] in (MTSNet, VanillaMTSNet)
+        return recognise(from_released_keys(state))[0] in (MTSNet, MTSUNet, VanillaMTSNet)
     except InputError:
         return False
 

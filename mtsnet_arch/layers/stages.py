@@ -104,6 +104,18 @@ class Local:
         return Backlog(start + self.reach, before.held + start - before.lag + 2 * self.reach * len(self.inputs))
 
 
+class Resampling(Local):
+    """A function that turns every `rows` rows into `out_rows`."""
+
+    def __init__(self, compute: Callable[[Tensor], Tensor], rows: int, out_rows: int) -> None:
+        super().__init__(compute, grid=rows)
+        self.out_rows = out_rows
+
+    def backlog(self, before: Backlog) -> Backlog:
+        lag, held = super().backlog(before)
+        return Backlog(lag // self.grid * self.out_rows, held)
+
+
 class Residual:
     """merge(stages(x), x)."""
 

@@ -8,6 +8,7 @@ from mtsnet_arch.networks.base import ImageNetwork as ImageNetwork
 from mtsnet_arch.networks.base import declares_itself
 from mtsnet_arch.networks.csnet import MTSCSNet as MTSCSNet
 from mtsnet_arch.networks.mtsnet import MTSNet as MTSNet
+from mtsnet_arch.networks.unet import MTSUNet as MTSUNet
 from mtsnet_arch.networks.vanilla import VanillaCNN as VanillaCNN
 from mtsnet_arch.networks.vanilla import VanillaMTSNet as VanillaMTSNet
 

@@ -14,7 +14,7 @@ from mtsnet_arch.layers import MTSBlock
 from mtsnet_arch.layers.base import Device, as_residual, count_list, require_counts, require_flags, require_positive
 from mtsnet_arch.layers.block import DEFAULT_WINDOW_SCHEDULE, total_macs, window_schedule
 from mtsnet_arch.layers.convolution import Conv3x3, convolution_macs, residual_convolution
-from mtsnet_arch.layers.limits import LIMITS, require_within_limits
+from mtsnet_arch.layers.limits import require_total_depth, require_within_limits
 from mtsnet_arch.layers.mts import Windows, parse_windows
 from mtsnet_arch.layers.padding import Size, common_multiple, crop, pad_reflect, padded_size
 from mtsnet_arch.layers.stages import Local, Residual, Stage, convolutions
@@ -102,8 +102,7 @@ class MTSNet(BandedNetwork):
             raise InputError(f"num_heads has {len(heads)} entries, but depths has {len(depths)} blocks")
         require_within_limits(embed_dim=embed_dim, in_chans=in_chans, upscale=upscale, window_sizes=window_sizes)
         require_within_limits(stem_window_sizes=stem_window_sizes, stem_terms=stem_terms)
-        if sum(depths) > LIMITS["depths"]:
-            raise InputError(f"depths may add up to at most {LIMITS['depths']}, got {sum(depths)}")
+        require_total_depth(depths)
         windows = all_windows(stem_window_sizes, window_sizes, depths)
         self.size_multiple = rows, columns = common_multiple(windows)
         if not (any_windows or windows_nest(windows)):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, load_network, save_network
+from mtsnet_arch import MTSCSNet, MTSNet, MTSUNet, VanillaMTSNet, load_network, save_network
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.inference.export import export_onnx
 
@@ -30,6 +30,7 @@ def assert_runs_alike(path, network, *shapes):
             upsampler="nearest+conv",
             use_gate=False,
         ),
+        lambda: MTSUNet([2, 4, 4], [1, 1, 1], window_sizes=[4]),
         lambda: VanillaMTSNet(4, 0, window_sizes=[(4, 6)], last_layer="mts"),
         lambda: MTSCSNet(0.3, 2, 0, window_sizes=[16]),
     ],

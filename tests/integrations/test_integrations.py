@@ -2,14 +2,19 @@ import pytest
 import spandrel
 import torch
 
-from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet, save_network
+from mtsnet_arch import MTSCSNet, MTSNet, MTSUNet, VanillaMTSNet, save_network
 from mtsnet_arch.checkpoints.released import to_released_keys
 from mtsnet_arch.integrations.spandrel import install
 
 
 @pytest.mark.parametrize(
     "build",
-    [lambda: MTSNet(8, [1]), lambda: MTSNet(8, [1], upscale=2, upsampler="pixelshuffle"), lambda: VanillaMTSNet(4, 1)],
+    [
+        lambda: MTSNet(8, [1]),
+        lambda: MTSNet(8, [1], upscale=2, upsampler="pixelshuffle"),
+        lambda: MTSUNet([4, 8], [1, 1]),
+        lambda: VanillaMTSNet(4, 1),
+    ],
 )
 def test_spandrel_recognises_and_runs_every_kind_of_file(tmp_path, build):
     install()

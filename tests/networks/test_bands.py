@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaCNN, VanillaMTSNet
+from mtsnet_arch import MTS, MTSCSNet, MTSNet, MTSUNet, VanillaCNN, VanillaMTSNet
 from mtsnet_arch.layers.stages import Backlog, Local, run_stages, total_backlog
 from mtsnet_arch.networks import bands
 
@@ -19,6 +19,8 @@ NETWORKS = {
     "pixelshuffle": lambda: MTSNet(4, [1, 1], upscale=3, upsampler="pixelshuffle", **SMALL),
     "pixelshuffledirect": lambda: MTSNet(4, [1], upscale=4, upsampler="pixelshuffledirect", **SMALL),
     "nearest+conv": lambda: MTSNet(4, [1], upscale=2, upsampler="nearest+conv", resi_connection="3conv", **SMALL),
+    "U": lambda: MTSUNet([2, 4, 4], [1, 2, 2], **NARROW),
+    "deep U with odd windows": lambda: MTSUNet([2, 3, 2, 4], [2, 1, 1, 1], window_sizes=[(3, 2)], **NARROW),
     "vanilla": lambda: VanillaMTSNet(4, 1),
     "vanilla ending in MTS": lambda: VanillaMTSNet(4, 1, last_layer="mts"),
     "vanilla CNN": lambda: VanillaCNN(4, 1),
@@ -47,14 +49,14 @@ def test_bands_give_the_whole_result(name, height):
     torch.testing.assert_close(output, network(image), atol=1e-11, rtol=1e-11)
 
 
-@given(st.integers(65, 700), st.integers(1, 70), st.sampled_from(["three blocks", "windows of one pixel"]))
+@given(st.integers(65, 700), st.integers(1, 70), st.sampled_from(["three blocks", "windows of one pixel", "U"]))
 def test_bands_through_the_kernels(height, width, name):
     torch.manual_seed(0)
     network, image = NETWORKS[name](), torch.rand(1, 3, height, width)
     torch.testing.assert_close(banded(network, image)[0], network(image), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla"])
+@pytest.mark.parametrize("name", ["one block", "three blocks", "pixelshuffle", "vanilla", "U"])
 @pytest.mark.parametrize("rows", [64, 192])
 def test_the_rows_held_are_those_that_the_plan_counts(name, rows):
     def held(stage):

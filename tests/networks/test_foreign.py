@@ -115,7 +115,7 @@ def test_a_declared_reach_is_taken_and_tiles_shrink_with_the_features():
 
 
 def test_our_networks_speak_for_themselves_until_they_are_changed():
-    assert set(NETWORKS) == {"MTSNet", "MTSCSNet", "VanillaMTSNet", "VanillaCNN"}
+    assert set(NETWORKS) == {"MTSNet", "MTSCSNet", "MTSUNet", "VanillaMTSNet", "VanillaCNN"}
     network = copy.deepcopy(MTSNet(4, [1], window_sizes=[4], stem_window_sizes=[4]))
     assert as_network(network) is network
     network.blocks.append(UNet(8, channels=4))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from mtsnet_arch import GTS, MHG, MTS, MTSBlock, MTSCSNet, MTSNet, NonlinearLayer, VanillaCNN, VanillaMTSNet
+from mtsnet_arch import GTS, MHG, MTS, MTSBlock, MTSCSNet, MTSNet, MTSUNet, NonlinearLayer, VanillaCNN, VanillaMTSNet
 from mtsnet_arch.kernels import NORM_EPSILON
 from mtsnet_arch.layers.padding import pad_reflect
 from mtsnet_arch.networks.swinir_keys import _log_once
@@ -35,12 +35,21 @@ def test_macs_agree_with_torchs_counter(build):
     assert module.count_macs(40, 70) == counter.get_total_flops() // 2
 
 
+def test_the_u_nets_macs_agree_with_torchs_counter():
+    network = MTSUNet(backend="torch")
+    with FlopCounterMode(display=False) as counter:
+        network(torch.rand(1, 3, 40, 70))
+    residual_scales = 3 * 2 * 96 * (64 // 4) * (96 // 4)  # the equations multiply by them, and we fold them in
+    assert network.count_macs(40, 70) == counter.get_total_flops() // 2 + residual_scales
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (63, 65)])
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_any_size_and_channel_count(size, channels):
     image = torch.rand(2, channels, *size)
     for module in (
         MTSNet(8, [2], in_chans=channels),
+        MTSUNet([3, 5, 4], [1, 1, 1], channels),
         VanillaMTSNet(4, 1, channels, last_layer="mts"),
         VanillaCNN(4, 0, channels),
         MTSCSNet(0.2, in_chans=channels, refiner={"embed_dim": 4}),
@@ -110,6 +119,12 @@ def test_super_resolution_follows_swinirs_forward_pass():
         (lambda: MTSNet(num_heads=10**9, num_groups=1), "num_heads may be at most"),
         (lambda: MTSNet(upscale=2**20, upsampler="pixelshuffledirect"), "upscale may be at most"),
         (lambda: MTSBlock(depth=10**9), "depth may be at most"),
+        (lambda: MTSUNet([8, 16]), "one entry for each of 2 to 6 levels"),
+        (lambda: MTSUNet([8], [1]), "one entry for each of 2 to 6 levels"),
+        (lambda: MTSUNet([2] * 40, [1] * 40), "one entry for each of 2 to 6 levels"),
+        (lambda: MTSUNet([8, 10**6], [1, 1]), "widths may be at most"),
+        (lambda: MTSUNet(depths=[1, 0, 1]), "each entry of depths"),
+        (lambda: MTSUNet(depths=[1000, 1000, 1]), "depths may add up to at most"),
         (lambda: VanillaCNN(num_layers=10**9), "num_layers may be at most"),
         (lambda: VanillaMTSNet(window_sizes=[10**6]), "window_sizes may be at most"),
         (lambda: MTSCSNet(window_sizes=[10**6]), "window_sizes may be at most"),

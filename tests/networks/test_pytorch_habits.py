@@ -6,11 +6,12 @@ import pickle
 import pytest
 import torch
 
-from mtsnet_arch import MTS, MTSCSNet, MTSNet, VanillaMTSNet, set_backend
+from mtsnet_arch import MTS, MTSCSNet, MTSNet, MTSUNet, VanillaMTSNet, set_backend
 
 REFINER = {"embed_dim": 8, "depths": [1], "window_sizes": [16], "stem_window_sizes": [4]}
 BUILDERS = {
     "mtsnet": lambda: MTSNet(8, [2], window_sizes=[4, 8], stem_window_sizes=[8]),
+    "unet": lambda: MTSUNet([4, 8], [1, 1], window_sizes=[4]),
     "vanilla": lambda: VanillaMTSNet(4, 1, window_sizes=[4, 8]),
     "csnet": lambda: MTSCSNet(0.25, 2, window_sizes=[8], init="random", refiner=REFINER),
 }

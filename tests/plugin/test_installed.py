@@ -11,7 +11,7 @@ from tests.helpers import finish, log_of, start
 
 
 def test_every_name_is_registered():
-    for name in ("MTS", "MHG", "MTSBlock", "MTSNet", "VanillaMTSNet", "VanillaCNN", "MTSCSNet", "MTS-CSNet"):
+    for name in ("MTS", "MHG", "MTSBlock", "MTSNet", "MTSUNet", "VanillaMTSNet", "VanillaCNN", "MTSCSNet", "MTS-CSNet"):
         assert ARCH_REGISTRY.get(name).__name__ == name.replace("-", "")
 
 
