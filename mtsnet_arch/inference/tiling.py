@@ -17,7 +17,9 @@ from mtsnet_arch.networks import ImageNetwork, as_network
 from mtsnet_arch.networks.measuring import placement
 from mtsnet_arch.ops import check_image
 
-BANDED_PIXELS = 4096 * 3072  # in the output of a tile that runs in bands, which is still held whole a few times over
+BANDED_PIXELS = (
+    4096 * 3072
+)  # of a tile that runs in bands, whose input and output are still held whole a few times over
 MOST_MARGIN = 0.15  # of the image's pixels
 MEMORY_ALLOWANCES = (1, 1.25, 1.5, 2)  # tiles that run in bands take the first that keeps their margins under that
 WIDTH_STEP = 128  # between the widths of tile that are compared
@@ -95,7 +97,7 @@ def pixels_read(tiles: list[Tile]) -> int:
 
 def _cut_for_bands(network: ImageNetwork, size: Size, side: int, widest: int, self_ensemble: bool) -> list[Tile]:
     """The tiles with the least margin that fit the memory. `side` is that of a square which surely does."""
-    area, widest = max(BANDED_PIXELS // network.upscale**2, 2 * side**2), max(widest, side)
+    area, widest = max(2 * BANDED_PIXELS // (1 + network.upscale**2), 2 * side**2), max(widest, side)
     for allowance in MEMORY_ALLOWANCES:
         most_pixels, most_columns = int(allowance * area), int(allowance * widest)
         if self_ensemble:  # it turns rows into columns, and holds more outputs

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtsnet_arch import MTSNet, VanillaCNN, VanillaMTSNet, load_network, restore
+from mtsnet_arch import MTSNet, MTSUNet, VanillaCNN, VanillaMTSNet, load_network, restore
 from mtsnet_arch.data.degradations import Degradation
 from mtsnet_arch.data.degradations.steps import BenchmarkNoise
 from mtsnet_arch.data.images import read_picture
@@ -38,6 +38,12 @@ def test_a_deep_networks_margins_add_under_15_percent(size):
     assert pixels_read(plan_tiles(NETWORKS["six blocks"], *size)) < 1.15 * size[0] * size[1]
 
 
+@pytest.mark.parametrize("size", [(3000, 4000), (4000, 6000)])
+def test_so_do_those_of_a_network_of_swinirs_lightweight_size(size):
+    network = MTSNet(60, [6] * 4, 6, 2, upscale=2, upsampler="pixelshuffledirect")
+    assert pixels_read(plan_tiles(network, *size)) < 1.15 * size[0] * size[1]
+
+
 def test_a_compiled_network_gets_tiles_that_it_can_hold_whole():
     network = MTSNet()
     expected = plan_tiles(NETWORKS["not on a CPU"], 3000, 4000)
@@ -61,6 +67,7 @@ def test_a_phone_photo_needs_no_margins(size):
     [
         lambda: VanillaCNN(4, 3),
         lambda: VanillaMTSNet(4, 1),
+        lambda: MTSUNet([4, 4], [2, 1], window_sizes=[4]),
         lambda: MTSNet(4, [1], window_sizes=[8], stem_window_sizes=[16], upscale=2, upsampler="pixelshuffledirect"),
     ],
 )
