@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from mtsnet_arch.plugin.run import cluster, signals, trial
 from mtsnet_arch.plugin.run.folder import RunFolder
 from mtsnet_arch.plugin.run.hardware import settle_device
 from mtsnet_arch.plugin.run.plan import Plan
+from mtsnet_arch.plugin.run.resume import resumed_network
 from mtsnet_arch.plugin.run.stages import stages_after
 from mtsnet_arch.plugin.run.stream import Batches, describe_damage
 from mtsnet_arch.plugin.run.workers import worker_context
@@ -91,7 +93,8 @@ def _save_after(error: BaseException, model: Any) -> None:
 def _prepared(arguments: Namespace, is_train: bool, is_dry: bool = False) -> Iterator["_Launch"]:
     source, launcher = Path(arguments.opt).expanduser(), cluster.detect_launcher(arguments.launcher, os.environ)
     faults = Faults(arguments.opt)
-    options = load_options(source, arguments.force_yml, is_train, faults)
+    find_checkpoint = partial(resumed_network, auto_resume=is_train and arguments.auto_resume and not arguments.debug)
+    options = load_options(source, arguments.force_yml, is_train, faults, find_checkpoint)
     if arguments.debug:
         _shorten_for_debugging(options)
     notes: list[str] = []

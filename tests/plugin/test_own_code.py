@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from mtsnet_arch import MTSNet, load_network, save_network
+from mtsnet_arch import MTSNet, MTSUNet, load_network, save_network
 from mtsnet_arch.data.images import read_picture
 from mtsnet_arch.errors import InputError
 from mtsnet_arch.integrations.quality import load_metric
@@ -153,6 +153,27 @@ def test_network_g_may_be_left_out_beside_one_of_our_files(train, score, tmp_pat
     torch.save({"params": torch.nn.Conv2d(3, 3, 1).state_dict()}, tmp_path / "other.pth")
     with pytest.raises(SystemExit, match=r"network_g has no type.*other\.pth.*no network of this package"):
         train("network_g=~", "path:pretrain_network_g=other.pth")
+
+
+def test_such_a_run_outlives_the_weights_that_it_began_from(train, tmp_path):
+    """As when a release trains a shipped network anew."""
+    start, small = tmp_path / "a.st", {"window_sizes": [4], "stem_window_sizes": [4], "stem_terms": 1}
+    save_network(MTSNet(4, [1], **small), start)
+    without = "network_g=~", "path:pretrain_network_g=a.st"
+    train(*without)
+    start.unlink()
+    save_network(MTSUNet([2, 4], [1, 1], window_sizes=[2]), start)
+
+    train(*without, "train:total_iter=8", resume=True)
+    assert type(load_network(tmp_path / "experiments/run/models/net_g_8.pth")) is MTSNet
+    branch = "name=branch", "path:resume_state=experiments/run/training_states/6.state", "train:total_iter=7"
+    train(*without, *branch)
+    assert type(load_network(tmp_path / "experiments/branch/models/net_g_latest.pth")) is MTSNet
+    (tmp_path / "short.yml").write_text("{name: run, path: {pretrain_network_g: a.st}, train: {total_iter: 8}}")
+    assert type(load_run(tmp_path / "short.yml").network) is MTSNet
+
+    train(*without)
+    assert type(load_network(tmp_path / "experiments/run/models/net_g_6.pth")) is MTSUNet
 
 
 def test_validation_takes_the_extra_metrics_and_knows_which_way_is_better(train_either, tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ SET_BY_THE_RUN = {
     ("path",): ("models", "training_states", "log", "visualization"),
 }
 NEEDS_OUR_LAUNCHER = "needs `mtsnet train` or `mtsnet test`; BasicSR's own scripts ignore it"
+type FindCheckpoint = Callable[[dict[str, Any]], Path | None]  # from an option file's values
 
 
 class Checked[Settings](dict[str, Any]):
@@ -44,15 +45,18 @@ def import_for(values: dict[str, Any], path: Path) -> None:
         run_imports(values["imports"])
 
 
-def read_values(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """The file's values, with its imports run, and its network read from the pretrained weights if left out."""
+def read_values(path: Path, overrides: Iterable[str], find_checkpoint: FindCheckpoint) -> dict[str, Any]:
+    """The file's values, with its imports run, and its network read from weights if left out.
+
+    The run's own checkpoint comes before the pretrained weights, which may have been replaced since it began.
+    """
     values = read_option_file(path, overrides)
     with blaming(str(path)):
         import_for(values, path)
         pretrained = section(values, "path").get("pretrain_network_g")
         if isinstance(pretrained, str) and "type" not in section(values, "network_g"):
             with blaming("network_g has no type, so it is read from path:pretrain_network_g"):
-                weights = read_weights(pretrained)
+                weights = read_weights(find_checkpoint(values) or pretrained)
                 with blaming(weights.source):
                     network_class, settings = recognise_weights(weights)
             described = {"type": network_class.__name__, **json.loads(json.dumps(settings))}
@@ -61,9 +65,15 @@ def read_values(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     return values
 
 
-def load_options(path: Path, overrides: Iterable[str], is_train: bool, faults: Faults) -> Options:
+def load_options(
+    path: Path,
+    overrides: Iterable[str],
+    is_train: bool,
+    faults: Faults,
+    find_checkpoint: FindCheckpoint = lambda values: None,
+) -> Options:
     """For our launcher. Faults that leave the options readable stay in `faults`, for more to join them."""
-    values = read_values(path, overrides)
+    values = read_values(path, overrides, find_checkpoint)
     if model := named(MODEL_REGISTRY, values.get("model_type")):
         for key in anchored_keys(path) - Options.model_fields.keys() - keys_read_by(model):
             values.pop(key, None)  # it has had its effect, where its aliases stand

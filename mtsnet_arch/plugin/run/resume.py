@@ -82,6 +82,20 @@ def find_resumption(options: Options, folder: RunFolder, auto_resume: bool) -> R
         raise InputError(f"{named} needs the weights of its step, {', '.join(map(str, places[0].values()))}")
 
 
+def resumed_network(values: dict[str, Any], auto_resume: bool) -> Path | None:
+    """Weights that show the network of the run to be resumed, from options that are not yet checked."""
+    paths, places = section(values, "path"), []
+    if "network_g" in str(paths.get("ignore_resume_networks")):
+        return None
+    folder = RunFolder(str(values.get("name")), str(paths.get("experiments_root") or ""))
+    if auto_resume:
+        places += [(folder.models, state.stem) for state in newest_first(folder.states, "", ".state")]
+    if paths.get("resume_state"):
+        state = Path(str(paths["resume_state"])).expanduser().resolve()
+        places += [(state.parent.parent / "models", state.stem), (state.parent, state.stem)]
+    return next(filter(is_whole, (models / f"net_g_{step}.pth" for models, step in places)), None)
+
+
 def earlier_options(state: dict[str, Any], resumption: Resumption) -> dict[str, Any] | None:
     """Those under which the state was saved. A state that lacks them may have them filed in its run's folder."""
     if "options" in state:
