@@ -1,6 +1,6 @@
 """Whole commands, as users run them.
 
-MTSNET_TEST_DATA=FOLDER python benchmarks/commands.py start large many onnx train tenfold
+MTSNET_TEST_DATA=FOLDER python benchmarks/commands.py start exporting large many onnx train larger_photos more_files
 """
 
 import argparse
@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -146,29 +147,65 @@ def train() -> None:
     print_row("`train`, two 64x64 patches, against the bare step's rate", judged(f"{share:.0%}", share >= 0.9), "90%")
 
 
-def tenfold() -> None:
-    photos = [photo_file("usual.png", 720, 1280), photo_file("tenfold.png", 2277, 4048)]
-    folders = [photo_folder(20), photo_folder(200)]
+def compare_sizes(heading: str, inputs: list[str], commands: dict[str, Callable[[str], tuple[object, ...]]]) -> None:
+    """Neither time nor memory may grow faster than the input, of which the second is ten times the first."""
+    print_heading(heading, "time", "memory", "time, tenfold", "memory, tenfold")
+    for name, command in commands.items():
+        (seconds, memory), (long, large) = (mtsnet(*command(one))[:2] for one in inputs)
+        tenfold = judged(f"{long:.1f} s", long <= 10 * seconds), judged(f"{large:.2f} GB", large <= 10 * memory)
+        print_row(name, f"{seconds:.1f} s", f"{memory:.2f} GB", *tenfold)
+
+
+def larger_photos() -> None:
+    from spandrel.architectures.NAFNet import NAFNet
+
+    foreign = NAFNet(img_channel=3, width=16, middle_blk_num=1, enc_blk_nums=[1, 1, 1], dec_blk_nums=[1, 1, 1])
+    torch.save({"params": foreign.state_dict()}, "nafnet.pth")
     commands = {
-        "`restore`, 0.9 megapixels": [("restore", photo, "-o", "out") for photo in photos],
-        "`sense`, 0.9 megapixels": [("sense", photo, "-o", f"{photo}.cs", "-w", "cs-10") for photo in photos],
-        "`reconstruct`, 0.9 megapixels": [
-            ("reconstruct", f"{p}.cs", "-o", f"out/cs_{p}", "-w", "cs-10") for p in photos
-        ],
-        "`restore`, 20 files": [("restore", folder, "-o", f"out/{folder}") for folder in folders],
-        "`evaluate`, 20 files": [("evaluate", "--gt", folder, "-w", "denoise", "--sigma", 25) for folder in folders],
-        "`prepare`, 20 files": [("prepare", "--gt", folder, "-o", f"prepared/{folder}") for folder in folders],
-        "`train`, 100 steps on 20 files": [training(f"prepared/{folder}/gt.lmdb") for folder in folders],
+        "`restore`": lambda photo: ("restore", photo, "-o", "out"),
+        "`restore` with a small NAFNet": lambda photo: ("restore", photo, "-o", "foreign", "-w", "nafnet.pth"),
+        "`sense`": lambda photo: ("sense", photo, "-o", f"{photo}.cs", "-w", "cs-10"),
+        "`reconstruct`": lambda photo: ("reconstruct", f"{photo}.cs", "-o", f"out/cs_{photo}", "-w", "cs-10"),
     }
-    for name, sizes in commands.items():
-        usual, larger = (mtsnet(*command)[:2] for command in sizes)
-        holds = all(grown <= 10 * base for base, grown in zip(usual, larger, strict=True))
-        measured = "; ".join(f"{seconds:.1f} s, {memory:.2f} GB" for seconds, memory in (usual, larger))
-        print_row(f"{name}; ten times as many", judged(measured, holds), "at most 10x")
+    photos = [photo_file("usual.png", 720, 1280), photo_file("tenfold.png", 2277, 4048)]
+    compare_sizes("one photo of 0.9 megapixels", photos, commands)
+
+
+def more_files() -> None:
+    def scoring(folder: str) -> tuple[object, ...]:
+        return "evaluate", "--gt", folder, "-w", "denoise", "--sigma", 25
+
+    def preparing(folder: str, output: str) -> tuple[object, ...]:
+        return "prepare", "--gt", folder, "-o", f"{output}/{folder}"
+
+    def testing(folder: str) -> tuple[object, ...]:
+        overrides = f"datasets:test_1:dataroot_gt={folder}", "network_g=~", "path:pretrain_network_g=denoise"
+        return "test", "-opt", REPOSITORY / "options/denoise_mtsnet_test.yml", "--force_yml", *overrides
+
+    mix = "--degradations", REPOSITORY / "options/shipped_denoise.yml"
+    commands = {
+        "`restore`": lambda folder: ("restore", folder, "-o", f"out/{folder}"),
+        "`evaluate`": scoring,
+        "`evaluate --report`": lambda folder: (*scoring(folder), "--report", f"report/{folder}"),
+        "`test`": testing,
+        "`prepare`": lambda folder: preparing(folder, "prepared"),
+        "`prepare --degradations`": lambda folder: (*preparing(folder, "degraded"), *mix),
+        "`train --dry-run`": lambda folder: (*training(f"prepared/{folder}/gt.lmdb"), "--dry-run"),
+        "`train`, 100 steps": lambda folder: training(f"prepared/{folder}/gt.lmdb"),
+    }
+    compare_sizes("20 files of 256x256", [photo_folder(20), photo_folder(200)], commands)
+
+
+def exporting() -> None:
+    for name in ("denoise.safetensors", "denoise.onnx"):
+        seconds = mtsnet("export", "-w", "denoise", "-o", name)[0]
+        print_row(f"`export -o {name}`", f"{seconds:.1f} s", "")
+    print_row("`info --weights denoise`", f"{mtsnet('info', '-w', 'denoise')[0]:.1f} s", "")
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (start, large, many, onnx, train, tenfold)}
+    every = start, exporting, large, many, onnx, train, larger_photos, more_files
+    sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="+", choices=sections)
     arguments = parser.parse_args()

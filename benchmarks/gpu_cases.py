@@ -13,7 +13,7 @@ from measuring import alternate, load_reference, saved_bytes
 from torch import Tensor, nn
 
 import mtsnet_arch
-from mtsnet_arch import MTSCSNet, MTSNet, VanillaMTSNet
+from mtsnet_arch import MTSCSNet, MTSNet, MTSUNet, VanillaMTSNet
 from mtsnet_arch.ops import trials
 from mtsnet_arch.ops.dispatch import listen
 from mtsnet_arch.ops.operations import Operation
@@ -40,6 +40,7 @@ OTHER_NETWORKS: dict[str, tuple[Callable[..., nn.Module], tuple[int, ...]]] = {
     "one block, 64x64": (MTSNet, (1, 3, 64, 64)),
     "width 180, 32 of 48x48": (partial(MTSNet, 180, [6], 6, 2), (32, 3, 48, 48)),
     "vanilla, 481x321": (VanillaMTSNet, (4, 3, 321, 481)),
+    "U-Net, 256x256": (MTSUNet, (4, 3, 256, 256)),
     "sensing, 256x256": (partial(MTSCSNet, 0.1, init="random"), (4, 3, 256, 256)),
 }
 

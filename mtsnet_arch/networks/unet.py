@@ -52,9 +52,8 @@ class Level(nn.Module):
 
     def reduce(self, x: Tensor) -> Tensor:
         """`down` after a pixel unshuffle, in one pass."""
-        return as_residual(
-            F.conv2d(x, self.down.weight.flatten(1).unflatten(1, (-1, 2, 2)), stride=2), self.down.weight
-        )
+        kernel = self.down.weight.flatten(1).unflatten(1, (-1, 2, 2))
+        return as_residual(F.conv2d(x, kernel, stride=2), kernel)
 
     def enlarge(self, x: Tensor) -> Tensor:
         """A pixel shuffle after `up`. On a CPU this takes half the time of a transposed convolution."""
