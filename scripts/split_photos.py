@@ -3,8 +3,8 @@
     python scripts/split_photos.py BSDS_FOLDER T91_FOLDER CLIC_FOLDER GB82_FOLDER [VARIANT ...]
 
 Every 20th photo of each is held out for choosing settings. It writes {train,val}/gt.lmdb under datasets/photos:
-    full      BSDS as it is, with T91: for the denoiser's start
-    denoise   all four as they are, in overlapping crops, so that a large photo counts for more: for its last stage
+    full      BSDS as it is, with T91: for scripts/paper_equal_time.py
+    denoise   all four as they are, in overlapping crops, so that a large photo counts for more: for the denoiser
     halved    BSDS at half size, where its halved chroma is whole again, with T91: for sensing
     mixed     those and the other two, in crops, so that a large photo counts for more: for sensing's later rounds
 """
