@@ -1,6 +1,7 @@
 """The `mtsnet` command: argument parsing and printing. Heavy imports wait inside the commands."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from mtsnet_arch.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Before torch allocates. With small pages, faulting in each large tensor can take longer than computing it.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from mtsnet_arch.cli.commands import app
 
     hook.install()  # our own commands need it even where it is switched off for other programs
