@@ -53,14 +53,17 @@ class Level(nn.Module):
     def reduce(self, x: Tensor) -> Tensor:
         """`down` after a pixel unshuffle, in one pass."""
         kernel = self.down.weight.flatten(1).unflatten(1, (-1, 2, 2))
-        return as_residual(F.conv2d(x, kernel, stride=2), kernel)
+        with _without_cpu_autocast():
+            return as_residual(F.conv2d(x.to(kernel.dtype), kernel, stride=2), kernel)
 
     def enlarge(self, x: Tensor) -> Tensor:
         """A pixel shuffle after `up`. On a CPU this takes half the time of a transposed convolution."""
         batch, _, height, width = x.shape
-        mixed = torch.bmm(self.up.weight.flatten(1).expand(batch, -1, -1), x.flatten(2))
+        matrix = self.up.weight.flatten(1)
+        with _without_cpu_autocast():
+            mixed = torch.bmm(matrix.expand(batch, -1, -1), x.flatten(2).to(matrix.dtype))
         blocks = mixed.view(batch, self.up.out_channels // 4, 2, 2, height, width).permute(0, 1, 4, 2, 5, 3)
-        return as_residual(blocks.reshape(*blocks.shape[:2], 2 * height, 2 * width), self.up.weight)
+        return as_residual(blocks.reshape(*blocks.shape[:2], 2 * height, 2 * width), matrix)
 
     def stages(self, below: list[Stage]) -> list[Stage]:
         detour = Residual([Resampling(self.reduce, 2, 1), *below, Resampling(self.enlarge, 1, 2)], Local(Tensor.add_))
@@ -69,6 +72,11 @@ class Level(nn.Module):
     def count_macs(self, height: int, width: int) -> int:
         pairs = convolution_macs(self.encoder, height, width) + convolution_macs(self.decoder, height, width)
         return pairs + (self.down.weight.numel() + self.up.weight.numel()) * (height // 2) * (width // 2)
+
+
+def _without_cpu_autocast() -> torch.autocast:
+    """The CPU kernels on both sides read and write float32, and many processors only emulate 16 bits."""
+    return torch.autocast("cpu", enabled=False)
 
 
 class MTSUNet(BandedNetwork):

@@ -72,6 +72,13 @@ def test_autocast_and_sixteen_bit_weights(network, dtype, backend):
     assert_alike([output, halved], [expected] * 2, 4 * torch.finfo(dtype).eps)
 
 
+def test_the_u_net_changes_resolution_in_float32_under_autocast_on_a_cpu():
+    level, x = MTSUNet([4, 8], [1, 1]).levels[0], torch.rand(1, 4, 8, 8)
+    expected = level.enlarge(level.reduce(x))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(level.enlarge(level.reduce(x)), expected)
+
+
 def test_compiles_as_one_graph(network):
     torch.compiler.reset()
     compiled = torch.compile(network, fullgraph=True, backend="aot_eager")
