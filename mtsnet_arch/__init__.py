@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mtsnet_arch.networks import VanillaMTSNet as VanillaMTSNet
     from mtsnet_arch.networks import as_network as as_network
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "checkpoints": ("load_network", "save_network"),

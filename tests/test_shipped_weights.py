@@ -3,10 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from skimage import data
 
-from mtsnet_arch import load_network
+from mtsnet_arch import load_network, restore
 from mtsnet_arch.checkpoints.named import SHIPPED_FOLDER
 from mtsnet_arch.inference.metrics import psnr
 from mtsnet_arch.inference.sensing import fingerprint
@@ -20,7 +21,7 @@ def score(mtsnet, *arguments):
 
 def test_they_stay_small():
     assert sum(path.stat().st_size for path in SHIPPED_FOLDER.glob("cs-*")) <= 6e6
-    assert (SHIPPED_FOLDER / "denoise.safetensors").stat().st_size <= 2e6
+    assert (SHIPPED_FOLDER / "denoise.safetensors").stat().st_size <= 5e6
 
 
 @pytest.mark.parametrize("colours", [slice(3), 1], ids=["colour", "grey"])
@@ -32,7 +33,7 @@ def test_restore_denoises_a_real_file_with_no_options(mtsnet, tmp_path, colours)
     assert after > before + 8
 
 
-@pytest.mark.parametrize(("sigma", "documented"), [(25, 31.69), (0, 51.18)])
+@pytest.mark.parametrize(("sigma", "documented"), [(25, 32.02), (0, 50.26)])
 def test_the_denoiser_on_kodak(mtsnet, shared, sigma, documented):
     scores = score(mtsnet, "-w", "denoise", "--gt", shared / "data/Kodak24", "--sigma", sigma)
     assert scores["psnr"] == pytest.approx(documented, abs=0.01)
@@ -43,7 +44,13 @@ def test_the_denoiser_on_every_fifth_crop_of_real_noise(mtsnet, shared, tmp_path
         (tmp_path / side).mkdir()
         for path in sorted((shared / "data/PolyU" / side).iterdir())[::5]:
             shutil.copy(path, tmp_path / side)
-    assert score(mtsnet, "-w", "denoise", "--gt", "gt", "--lq", "lq")["psnr"] == pytest.approx(37.82, abs=0.01)
+    assert score(mtsnet, "-w", "denoise", "--gt", "gt", "--lq", "lq")["psnr"] == pytest.approx(37.86, abs=0.01)
+
+
+def test_the_denoisers_tiles_are_within_a_grey_level():
+    network, clean = load_network("denoise"), torch.tensor(data.astronaut()[:200, :400]).permute(2, 0, 1)[None] / 255
+    noisy = clean + torch.randn(clean.shape, generator=torch.Generator().manual_seed(0)) * 50 / 255
+    assert 0 < (restore(network, noisy, tile=256) - restore(network, noisy)).abs().max() < 1 / 255
 
 
 @pytest.mark.skipif(not PACKING_IS_FASTER, reason="needs an AMD processor with AVX512-BF16")
