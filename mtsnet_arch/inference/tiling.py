@@ -17,9 +17,8 @@ from mtsnet_arch.networks import ImageNetwork, as_network
 from mtsnet_arch.networks.measuring import placement
 from mtsnet_arch.ops import check_image
 
-BANDED_PIXELS = (
-    4096 * 3072
-)  # of a tile that runs in bands, whose input and output are still held whole a few times over
+# The mean of the input and the output of a tile that runs in bands. Both are still held whole a few times over.
+BANDED_PIXELS = 4096 * 3072
 MOST_MARGIN = 0.15  # of the image's pixels
 MEMORY_ALLOWANCES = (1, 1.25, 1.5, 2)  # tiles that run in bands take the first that keeps their margins under that
 WIDTH_STEP = 128  # between the widths of tile that are compared
